@@ -1,0 +1,35 @@
+PYTHON ?= python3
+TORCH := $(shell grep '^torch==' constraints.txt)
+TORCH_CPU_INDEX ?= https://download.pytorch.org/whl/cpu
+BIN := .venvs/test/bin
+
+.PHONY: demo test lint constraints
+
+demo: .venvs/demo/installed
+	.venvs/demo/bin/greenflag finetune examples/support-tickets.csv
+
+test: .venvs/test/installed
+	$(BIN)/python tools/prepare_tests.py
+	tools/isolated $(BIN)/python -m pytest --numprocesses 2 --dist worksteal $(ARGS)
+
+lint: .venvs/test/installed
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+# Pin whatever the test environment holds now.
+constraints:
+	$(BIN)/uv pip freeze --python $(BIN)/python --exclude-editable | grep -v '^pip==' | sed 's/+cpu$$//' > constraints.txt
+
+# On Linux the default torch is a CUDA build of several GB, so look for the CPU build first:
+# among pip's local files, then on PyTorch's index.
+.venvs/%/installed: pyproject.toml constraints.txt
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/pip install --quiet --constraint constraints.txt uv
+	$(@D)/bin/pip install --quiet --no-deps --no-compile --no-index $(TORCH) 2>/dev/null \
+		|| $(@D)/bin/pip install --quiet --no-deps --no-compile --index-url $(TORCH_CPU_INDEX) $(TORCH) \
+		|| echo "No CPU build of torch was found: taking the default build."
+	$(@D)/bin/uv pip install --quiet --python $(@D)/bin/python --constraint constraints.txt \
+		--editable '.[train]' $(if $(filter test,$*),--group dev)
+	touch $@

@@ -1,0 +1,93 @@
+"""Build what the tests need before they lose the network: real old releases, each in its own environment.
+
+Usage: python tools/prepare_tests.py [NAME...]
+
+`tests/environments/NAME.txt` is a requirements file. Comments at its top say how to build it:
+
+    # python: 3.8      the interpreter (default: this one), found on PATH or in pyenv
+    # extends: test    also see this environment's packages, torch included, behind its own
+    # greenflag: yes   make the checkout's `src` importable
+    # conda: NAME...   take programs from conda-forge with micromamba, and no Python packages
+
+What cannot be built is reported and its tests skip. In CI that is an error.
+"""
+
+import os
+import re
+import shutil
+import subprocess
+import sys
+import sysconfig
+from pathlib import Path
+
+from uv import find_uv_bin
+
+ROOT = Path(__file__).resolve().parent.parent
+HOME = ROOT / ".venvs"
+
+
+class Unavailable(Exception):
+    pass
+
+
+def call(*command):
+    result = subprocess.run([str(word) for word in command], capture_output=True, text=True)
+    if result.returncode:
+        raise Unavailable(result.stderr.strip()[-1500:])
+
+
+def find_python(version):
+    pyenv = Path(os.environ.get("PYENV_ROOT", Path.home() / ".pyenv"))
+    for candidate in [*pyenv.glob(f"versions/{version}.*/bin/python"), shutil.which(f"python{version}")]:
+        if candidate and subprocess.run([candidate, "-c", ""], capture_output=True).returncode == 0:
+            return candidate
+    raise Unavailable(f"Python {version} is not on PATH or in pyenv")
+
+
+def build(recipe, folder):
+    options = dict(re.findall(r"^# (python|extends|greenflag|conda): (.+)$", recipe.read_text(), re.M))
+    if "conda" in options:
+        if not shutil.which("micromamba"):
+            raise Unavailable("micromamba is not on PATH")
+        call("micromamba", "create", "-y", "-p", folder, "-c", "conda-forge", *options["conda"].split())
+        return
+    base = find_python(options["python"]) if "python" in options else sys.executable
+    python = folder / "bin" / "python"
+    if options.get("python") in ("3.6", "3.7"):  # too old for uv
+        call(base, "-m", "venv", folder)
+        call(python, "-m", "pip", "install", "pip==21.3.1")
+        call(python, "-m", "pip", "install", "-r", recipe)
+    else:
+        uv = find_uv_bin()
+        call(uv, "venv", "--python", base, folder)
+        # An extension lists exactly what it replaces: resolving it would download another torch.
+        no_deps = ["--no-deps"] if "extends" in options else []
+        call(uv, "pip", "install", "--compile-bytecode", "--python", python, *no_deps, "-r", recipe)
+    paths = [ROOT / "src"] if "greenflag" in options else []
+    paths += [sysconfig.get_path("purelib")] if "extends" in options else []
+    site_packages = next(folder.glob("lib/python*/site-packages"))
+    (site_packages / "greenflag-tests.pth").write_text("".join(f"{path}\n" for path in paths))
+
+
+def main(names):
+    missing = []
+    for recipe in sorted((ROOT / "tests" / "environments").glob("*.txt")):
+        folder = HOME / recipe.stem
+        stamp = folder / "built-from.txt"
+        if (names and recipe.stem not in names) or (
+            stamp.exists() and stamp.read_text() == recipe.read_text()
+        ):
+            continue
+        print(f"building {recipe.stem}", flush=True)
+        shutil.rmtree(folder, ignore_errors=True)
+        try:
+            build(recipe, folder)
+            stamp.write_text(recipe.read_text())
+        except Unavailable as reason:
+            print(f"cannot build {recipe.stem}, so its tests will skip: {reason}", flush=True)
+            missing.append(recipe.stem)
+    return 1 if missing and os.environ.get("CI") else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main(sys.argv[1:]))
