@@ -1,0 +1,5 @@
+"""The finetune command."""
+
+import typer
+
+commands = typer.Typer()

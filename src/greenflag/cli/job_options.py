@@ -1,0 +1,95 @@
+"""The flags that describe a job, shared by every command that takes one."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import os
+from collections.abc import Callable
+from typing import Annotated, Any
+
+import typer
+
+from greenflag.errors import InvalidJob
+
+Command = Callable[..., None]
+Names = list[str] | None
+
+# keyword: (type, metavar, help)
+_FLAGS: dict[str, tuple[Any, str | None, str]] = {
+    "on": (str | None, "PLACE", "local (default), sagemaker[:VERSION], kaggle or ray."),
+    "data": (Names, "NAME=PATH", "A channel, sent as SM_CHANNEL_<NAME>. Repeatable."),
+    "env": (Names, "NAME=VALUE", "An environment variable. Repeatable."),
+    "secrets": (Names, "NAME", "A variable to pass on and keep out of logs. Repeatable."),
+    "requirements": (str | None, "FILE", "Packages to install on top [default: requirements.txt]."),
+    "installed": (Names, "PIN|FILE", "What the target has: NAME==VERSION (repeatable), or a pip freeze."),
+    "ignore": (Names, "RULE", "A rule to skip. Repeatable."),
+    "processes": (int | None, "N", "Processes per node."),
+    "nodes": (int | None, "N", "Number of nodes."),
+    "role": (str | None, "ARN", "SageMaker: execution role."),
+    "bucket": (str | None, "NAME", "SageMaker: S3 bucket."),
+    "instance": (str | None, "TYPE", "SageMaker: instance type."),
+    "image": (str | None, "URI", "SageMaker: a custom image."),
+    "spot": (bool | None, None, "SageMaker: spot training."),
+    "max_hours": (float | None, "HOURS", "SageMaker: time limit."),
+    "volume_gb": (int | None, "GB", "SageMaker: disk size."),
+    "accelerator": (str | None, "NAME", "Kaggle: machine shape."),
+    "internet": (bool | None, None, "Kaggle: internet access."),
+    "address": (str | None, "URL", "Ray: the cluster's address."),
+}
+_PLATFORM_KEYS = {
+    "sagemaker": ("role", "bucket", "instance", "image", "spot", "max_hours", "volume_gb"),
+    "kaggle": ("accelerator", "internet"),
+    "ray": ("address",),
+}
+_SOURCE = Annotated[str, typer.Argument(metavar="JOB", help="A script, a notebook or a job.toml.")]
+_WORDS = Annotated[Names, typer.Argument(metavar="[-- ARGS]", help="The script's own arguments.")]
+
+
+def takes_job(command: Command) -> Command:
+    """Give `command(job, ...)` the JOB argument, a flag for each job key, and `-- ARGS`."""
+
+    def with_job(source: str, words: Names, **options: Any) -> None:
+        from greenflag.jobs.load import load_job
+
+        overrides = _overrides({key: options.pop(key) for key in _FLAGS})
+        command(load_job(source, words or (), **overrides), **options)
+
+    own = list(inspect.signature(command, eval_str=True).parameters.values())[1:]
+    keyword = inspect.Parameter.KEYWORD_ONLY
+    parameters = [
+        inspect.Parameter("source", keyword, annotation=_SOURCE),
+        inspect.Parameter("words", keyword, annotation=_WORDS, default=None),
+        *(parameter.replace(kind=keyword) for parameter in own),
+    ]
+    for key, (kind, metavar, text) in _FLAGS.items():
+        option = Annotated[kind, typer.Option(metavar=metavar, help=text, show_default=False)]  # type: ignore[valid-type]
+        parameters.append(inspect.Parameter(key, keyword, annotation=option, default=None))
+    functools.update_wrapper(with_job, command, assigned=("__name__", "__doc__"))
+    vars(with_job)["__signature__"] = inspect.Signature(parameters)
+    with_job.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+    return with_job
+
+
+def _overrides(flags: dict[str, Any]) -> dict[str, Any]:
+    given = {key: value for key, value in flags.items() if value is not None and value != []}
+    for key in {"data", "env"} & given.keys():
+        given[key] = _pairs(key, given[key])
+    if len(pins := given.get("installed", ())) == 1 and ("=" not in pins[0] or os.path.isfile(pins[0])):
+        given["installed"] = pins[0]
+    for platform, keys in _PLATFORM_KEYS.items():
+        if settings := {key: given.pop(key) for key in keys if key in given}:
+            given[platform] = settings
+    return given
+
+
+def _pairs(flag: str, items: list[str]) -> dict[str, str]:
+    pairs: dict[str, str] = {}
+    for item in items:
+        name, equals, value = item.partition("=")
+        if not equals:
+            raise InvalidJob(f"--{flag} {item} has no name.", help=f"write --{flag} {_FLAGS[flag][1]}")
+        if name in pairs:
+            raise InvalidJob(f"--{flag} names {name!r} twice.", help="give each name once")
+        pairs[name] = value
+    return pairs

@@ -1,0 +1,5 @@
+"""The table commands."""
+
+import typer
+
+commands = typer.Typer()

@@ -1,0 +1,5 @@
+"""The targets command."""
+
+import typer
+
+commands = typer.Typer()

@@ -1,0 +1,1 @@
+"""Reads people's files and saved datasets, and writes the portable folder."""

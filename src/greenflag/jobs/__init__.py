@@ -1,0 +1,1 @@
+"""The `Job` value and its sources."""

@@ -1,0 +1,187 @@
+"""The `Job` value: a script, its arguments and data, and where it runs."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from greenflag.errors import InvalidJob
+from greenflag.jobs.arguments import Argument, to_arguments
+from greenflag.jobs.settings import KaggleSettings, RaySettings, SageMakerSettings, suggest, to_settings
+
+StrPath = str | os.PathLike[str]
+
+PLATFORMS = ("local", "sagemaker", "kaggle", "ray")
+KEYS = (
+    *("script", "on", "installed", "requirements", "processes", "nodes", "secrets", "ignore"),
+    *("args", "data", "env", "sagemaker", "kaggle", "ray"),
+)
+_VARIABLE = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
+_CHANNEL = re.compile(r"[A-Za-z0-9_][A-Za-z0-9._-]{0,63}")
+
+
+@dataclass(frozen=True, init=False)
+class Job:
+    """A training job. Each keyword is the `job.toml` key of the same name.
+
+    Relative paths are resolved against the working directory when the job is made.
+
+    >>> job = Job("train.py", args={"epochs": 1}, data={"train": "data/train"})
+    """
+
+    script: Path
+    on: str
+    installed: tuple[str, ...] | Path
+    requirements: Path | None
+    processes: int
+    nodes: int
+    secrets: tuple[str, ...]
+    ignore: tuple[str, ...]
+    arguments: tuple[Argument, ...]
+    data: dict[str, str]
+    env: dict[str, str]
+    sagemaker: SageMakerSettings
+    kaggle: KaggleSettings
+    ray: RaySettings
+
+    def __init__(
+        self,
+        script: StrPath,
+        *,
+        on: str = "local",
+        installed: Sequence[str] | StrPath = (),
+        requirements: StrPath | None = None,
+        processes: int = 1,
+        nodes: int = 1,
+        secrets: Sequence[str] = (),
+        ignore: Sequence[str] = (),
+        args: Mapping[str, Any] | Sequence[str | Argument] = (),
+        data: Mapping[str, StrPath] | None = None,
+        env: Mapping[str, Any] | None = None,
+        sagemaker: SageMakerSettings | Mapping[str, Any] | None = None,
+        kaggle: KaggleSettings | Mapping[str, Any] | None = None,
+        ray: RaySettings | Mapping[str, Any] | None = None,
+    ) -> None:
+        is_freeze = isinstance(installed, str | os.PathLike)
+        vars(self).update(
+            script=_path("script", script),
+            on=_platform(on),
+            installed=_path("installed", installed) if is_freeze else _names("installed", installed),
+            requirements=None if requirements is None else _path("requirements", requirements),
+            processes=_count("processes", processes),
+            nodes=_count("nodes", nodes),
+            secrets=_secret_names(secrets),
+            ignore=_names("ignore", ignore),
+            arguments=to_arguments(() if args is None else args),
+            data=_channels(data),
+            env=_variables(env),
+            sagemaker=to_settings(SageMakerSettings, "sagemaker", sagemaker),
+            kaggle=to_settings(KaggleSettings, "kaggle", kaggle),
+            ray=to_settings(RaySettings, "ray", ray),
+        )
+
+    @property
+    def args(self) -> dict[str, Any]:
+        """The script's flags by name, as `SM_HPS` holds them."""
+        return {argument.name: argument.value for argument in self.arguments if argument.flag}
+
+    @property
+    def platform(self) -> str:
+        """`on` without its version: local, sagemaker, kaggle or ray."""
+        return self.on.partition(":")[0]
+
+    @property
+    def is_notebook(self) -> bool:
+        return self.script.suffix.lower() == ".ipynb"
+
+    @property
+    def requirements_file(self) -> Path | None:
+        """The file named by `requirements`, or else the `requirements.txt` beside the script."""
+        beside = self.script.with_name("requirements.txt")
+        return self.requirements or (beside if beside.is_file() else None)
+
+    def replace(self, **changes: Any) -> Job:
+        """A copy of this job with some settings changed."""
+        settings = {key: getattr(self, key) for key in KEYS}
+        return Job(**{**settings, "args": self.arguments, **changes})
+
+
+def locate(location: StrPath, folder: Path | None = None) -> str:
+    """An absolute path; a URL is left as it is."""
+    text = os.fspath(location)
+    return text if "://" in text else os.path.abspath(os.path.join(folder or "", os.path.expanduser(text)))
+
+
+def _path(key: str, value: object) -> Path:
+    if not isinstance(value, str | os.PathLike) or not os.fspath(value) or "\0" in os.fspath(value):
+        raise InvalidJob(f"`{key}` must be a path, not {value!r}.")
+    return Path(locate(value))
+
+
+def _platform(on: object) -> str:
+    platform = str(on).partition(":")[0]
+    if platform not in PLATFORMS:
+        raise InvalidJob(f"{platform!r} is not a place to run a job.", help=suggest(platform, PLATFORMS))
+    return str(on)
+
+
+def _count(key: str, value: object) -> int:
+    if isinstance(value, bool) or not isinstance(value, int) or value < 1:
+        raise InvalidJob(f"`{key}` must be a whole number from 1 up, not {value!r}.")
+    return value
+
+
+def _names(key: str, values: object) -> tuple[str, ...]:
+    if values is None:
+        return ()
+    if not isinstance(values, list | tuple | set) or not all(isinstance(each, str) for each in values):
+        raise InvalidJob(f"`{key}` must be a list of names.", help=f'write {key} = ["NAME"]')
+    return tuple(dict.fromkeys(values))
+
+
+def _secret_names(values: object) -> tuple[str, ...]:
+    names = _names("secrets", values)
+    # The entry is not quoted back, because a wrong one usually holds the secret itself.
+    if not all(_VARIABLE.fullmatch(name) for name in names):
+        raise InvalidJob(
+            "`secrets` takes the names of environment variables, never their values.",
+            help="export the variable, then name it: HF_TOKEN",
+        )
+    return names
+
+
+def _mapping(key: str, value: object) -> Mapping[Any, Any]:
+    if value is not None and not isinstance(value, Mapping):
+        raise InvalidJob(f"`{key}` must map names to values, not be a {type(value).__name__}.")
+    return value or {}
+
+
+def _channels(data: object) -> dict[str, str]:
+    channels: dict[str, str] = {}
+    for name, location in _mapping("data", data).items():
+        if not isinstance(name, str) or not _CHANNEL.fullmatch(name):
+            raise InvalidJob(
+                f"{name!r} cannot be a channel's name.", help="use up to 64 letters, digits and underscores"
+            )
+        if twin := next((other for other in channels if other.upper() == name.upper()), None):
+            raise InvalidJob(f"Channels {twin!r} and {name!r} would share a variable.", help="rename one")
+        _path(f"data.{name}", location)
+        channels[name] = locate(location)
+    return channels
+
+
+def _variables(env: object) -> dict[str, str]:
+    variables = {}
+    for name, value in _mapping("env", env).items():
+        if not isinstance(name, str) or not _VARIABLE.fullmatch(name):
+            raise InvalidJob(f"{name!r} cannot be the name of an environment variable.")
+        if not isinstance(value, str | int | float | os.PathLike) or "\0" in str(value):
+            raise InvalidJob(f"Variable {name} must be text, a number or a boolean.")
+        variables[name] = (
+            str(value).lower() if isinstance(value, bool) else str(getattr(value, "text", value))
+        )
+    return variables

@@ -1,0 +1,1 @@
+"""Finds a job's faults without executing it."""

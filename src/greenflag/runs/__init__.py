@@ -1,0 +1,1 @@
+"""Launching a job, and the record of its run."""

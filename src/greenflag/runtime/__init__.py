@@ -1,0 +1,1 @@
+"""Wraps the user's script on the target. Standard library only, Python 3.6 and later."""

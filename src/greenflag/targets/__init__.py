@@ -1,0 +1,1 @@
+"""What is installed where a job will run."""
