@@ -1,0 +1,105 @@
+"""Reshaping Arrow data one batch at a time, so that memory stays flat."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Sequence
+
+import numpy as np
+import pyarrow as pa
+
+from greenflag.formats.features import MEDIA, is_list, is_text
+
+BATCH_BYTES = 16 << 20
+
+
+def conform_batch(batch: pa.RecordBatch, schema: pa.Schema) -> pa.RecordBatch:
+    """The batch with the columns, order and types of `schema`."""
+    if batch.schema.equals(schema, check_metadata=True):
+        return batch
+    columns = [conform(batch.column(field.name), field.type) for field in schema]
+    return pa.RecordBatch.from_arrays(columns, schema=schema)
+
+
+def conform(array: pa.Array, type: pa.DataType) -> pa.Array:
+    """Cast without loss. Arrow's own cast lacks many of the nested cases, the more so in older releases."""
+    if array.type.equals(type):
+        return array
+    if isinstance(array.type, pa.BaseExtensionType):
+        return conform(array.storage, type)
+    if pa.types.is_null(array.type):
+        return pa.nulls(len(array), type)
+    if pa.types.is_dictionary(array.type):
+        return conform(array.dictionary, type).take(array.indices)
+    if pa.types.is_run_end_encoded(array.type):
+        positions = np.arange(array.offset, array.offset + len(array))
+        return conform(array.values, type).take(np.searchsorted(array.run_ends, positions, side="right"))
+    if pa.types.is_struct(type):
+        return _conform_struct(array, type)
+    if is_list(type):
+        return _conform_list(array, type)
+    return array.cast(type)
+
+
+def _conform_struct(array: pa.Array, type: pa.DataType) -> pa.Array:
+    if type.equals(MEDIA) and is_text(array.type):
+        found = {"path": array}
+    else:
+        found = {field.name: array.field(index) for index, field in enumerate(array.type)}
+    children = [conform(found.get(field.name, pa.nulls(len(array))), field.type) for field in type]
+    return pa.Array.from_buffers(type, len(array), [_validity(array)], children=children)
+
+
+def _conform_list(array: pa.Array, type: pa.DataType) -> pa.Array:
+    if pa.types.is_fixed_size_list(type):
+        items = array.values.slice(array.offset * type.list_size, len(array) * type.list_size)
+        children = [conform(items, type.value_type)]
+        return pa.Array.from_buffers(type, len(array), [_validity(array)], children=children)
+    if pa.types.is_map(array.type):
+        pairs = pa.StructArray.from_arrays([array.values.field(0), array.values.field(1)], ["key", "value"])
+        array = pa.Array.from_buffers(
+            pa.list_(pairs.type), len(array), array.buffers()[:2], offset=array.offset, children=[pairs]
+        )
+    lengths = array.value_lengths().fill_null(0).to_numpy()
+    offsets = pa.array(np.concatenate([[0], np.cumsum(lengths)]), pa.int32())
+    children = [conform(array.flatten(), type.value_type)]
+    return pa.Array.from_buffers(
+        type, len(array), [_validity(array), offsets.buffers()[1]], children=children
+    )
+
+
+def _validity(array: pa.Array) -> pa.Buffer | None:
+    return pa.array(np.asarray(array.is_valid())).buffers()[1] if array.null_count else None
+
+
+def bounded(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+    """Leave out empty batches, and slice large ones to about `BATCH_BYTES`."""
+    for batch in batches:
+        if batch.num_rows:
+            step = max(1, batch.num_rows * BATCH_BYTES // max(1, _size(batch)))
+            if step >= batch.num_rows:
+                yield batch
+            else:
+                yield from (batch.slice(start, step) for start in range(0, batch.num_rows, step))
+
+
+def gather(batches: Sequence[pa.RecordBatch], positions: pa.ChunkedArray) -> Iterator[pa.RecordBatch]:
+    """The rows at `positions`, in that order. `Table.take` would first copy all batches into one."""
+    starts = np.cumsum([0, *(batch.num_rows for batch in batches)])
+    step = max(1, int(starts[-1]) * 2 * BATCH_BYTES // max(1, sum(map(_size, batches))))
+    for start in range(0, len(positions), step):
+        wanted = positions.slice(start, step).to_numpy().astype(np.int64)
+        order = np.argsort(wanted, kind="stable")
+        ascending = wanted[order]
+        cuts = np.searchsorted(ascending, starts)
+        parts = [
+            batches[index].take(ascending[cuts[index] : cuts[index + 1]] - starts[index])
+            for index in np.flatnonzero(np.diff(cuts))
+        ]
+        yield from pa.Table.from_batches(parts).take(np.argsort(order)).to_batches()
+
+
+def _size(batch: pa.RecordBatch) -> int:
+    try:
+        return int(batch.nbytes)
+    except pa.ArrowException:  # not implemented for views
+        return int(batch.get_total_buffer_size())

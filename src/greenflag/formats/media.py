@@ -1,0 +1,67 @@
+"""Image, audio and other media columns, whose cells hold bytes or only the path of a file."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+import pyarrow as pa
+
+from greenflag.errors import DataError
+from greenflag.formats.arrays import bounded, conform
+from greenflag.formats.features import MEDIA, is_list, kind_of
+from greenflag.formats.rows import Rows
+
+_FILES_PER_BATCH = 32
+
+
+def columns_with_bare_paths(batch: pa.RecordBatch, features: dict[str, Any]) -> list[str]:
+    """The columns in which some media cell names a file and does not hold it."""
+    return [name for name, feature in features.items() if _has_bare_path(batch, name, feature)]
+
+
+def _has_bare_path(parent: pa.RecordBatch, name: str, feature: Any) -> bool:
+    def search(array: pa.Array, feature: Any) -> bool:
+        if is_list(array.type):
+            inner = feature[0] if isinstance(feature, list) else feature.get("feature")
+            nested = inner is not None and kind_of(inner) != "Value"
+            return nested and search(array.flatten(), inner)
+        if not pa.types.is_struct(array.type):
+            return False
+        if kind_of(feature) is None:
+            return any(map(search, array.flatten(), feature.values()))
+        if not array.type.equals(MEDIA):
+            return False
+        content, paths = array.flatten()
+        return bool(content.null_count and len(paths.filter(content.is_null()).drop_null()))
+
+    return kind_of(feature) != "Value" and search(parent.column(name), feature)
+
+
+def embedding_files(rows: Rows, live_features: Any) -> Rows:
+    """Read the files that a live Dataset only names, as `save_to_disk` does, so that they travel with it."""
+    from datasets.table import embed_array_storage
+
+    def embedded(batch: pa.RecordBatch, names: list[str]) -> pa.RecordBatch:
+        columns = dict(zip(rows.schema.names, batch.columns, strict=True))
+        for name in names:
+            try:
+                filled = embed_array_storage(columns[name], live_features[name])
+            except (OSError, ValueError) as error:
+                raise DataError(
+                    f"Column {name!r} names a file that cannot be read: {error}",
+                    help="restore the file, or filter out its row",
+                ) from error
+            columns[name] = conform(filled, columns[name].type)
+        return pa.RecordBatch.from_arrays(list(columns.values()), schema=rows.schema)
+
+    def batches() -> Iterator[pa.RecordBatch]:
+        for batch in rows.batches():
+            if names := columns_with_bare_paths(batch, rows.features):
+                starts = range(0, batch.num_rows, _FILES_PER_BATCH)
+                yield from bounded(embedded(batch.slice(start, _FILES_PER_BATCH), names) for start in starts)
+            else:
+                yield batch
+
+    return replace(rows, batches=batches)
