@@ -1,0 +1,194 @@
+"""A prefix in an S3 bucket."""
+
+from __future__ import annotations
+
+import io
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from itertools import chain, islice
+from pathlib import Path
+from typing import Any, BinaryIO, TypeVar, cast
+
+from greenflag.progress import progress
+from greenflag.storage import downloads
+from greenflag.storage.aws import Access, current_access
+from greenflag.storage.clients import CHUNK_BYTES, BotocoreClient, Client, client_for
+from greenflag.storage.errors import Missing
+from greenflag.storage.s3_errors import PreconditionFailed, WrongRegion, explain
+from greenflag.storage.store import Data, Entry, Store, checked
+
+T = TypeVar("T")
+READ_AHEAD_BYTES = 4 << 20
+
+_regions: dict[tuple[str | None, str], str] = {}
+
+
+class S3Store(Store):
+    is_local = False
+
+    def __init__(self, bucket: str, prefix: str) -> None:
+        self.bucket = bucket
+        self.prefix = prefix and f"{checked(prefix)}/"
+        self.url = f"s3://{bucket}/{prefix}".rstrip("/")
+
+    def list(self, folder: str = "", *, after: str = "") -> Iterator[Entry]:
+        under = self._full(folder) if folder else self.prefix.rstrip("/")
+        found = self._stream("list", folder, lambda client: client.list(under, after and self._full(after)))
+        for entry in found:
+            # Consoles mark a folder with an empty object of the folder's own name.
+            if entry.key != under:
+                yield replace(entry, key=entry.key[len(self.prefix) :])
+
+    def stat(self, key: str) -> Entry | None:
+        full = self._full(key)
+        try:
+            return replace(self._request("read", key, lambda client: client.head(full)), key=key)
+        except Missing:
+            return None
+
+    def read(self, key: str, start: int = 0, length: int | None = None) -> bytes:
+        if start == 0 and length is None:
+            return b"".join(self.chunks(key))
+        with self.open(key) as file:
+            raw: Any = cast(Any, file).raw
+            raw.seek(start)
+            return bytes(raw.readall() if length is None else raw.read(length))
+
+    def chunks(
+        self, key: str, span: tuple[int, int] | None = None, etag: str | None = None
+    ) -> Iterator[Data]:
+        """The object or a range of it, in pieces. With `etag`, an object that has changed is an error."""
+        full = self._full(key)
+        return self._stream("read", key, lambda client: client.get(full, span, etag))
+
+    def open(self, key: str) -> BinaryIO:
+        return cast(BinaryIO, io.BufferedReader(_RangeReader(self, self._existing(key)), READ_AHEAD_BYTES))
+
+    def local_path(self, key: str) -> Path:
+        entry = self._existing(key)
+
+        def download(file: BinaryIO) -> None:
+            with progress(f"Downloading {key}", entry.size, "bytes") as advance:
+                for chunk in self.chunks(key, etag=entry.etag):
+                    advance(file.write(chunk))
+
+        identity = f"{self._access().endpoint} {self.url_of(key)} {entry.etag} {entry.size}"
+        return downloads.fetch(identity, download, suffix="".join(Path(key).suffixes[-2:])[-40:])
+
+    @contextmanager
+    def create(self, key: str) -> Iterator[BinaryIO]:
+        full = self._full(key)
+        upload = self._request("write", key, lambda client: client.upload(full))
+        yield cast(BinaryIO, _Writer(lambda data: self._request("write", key, lambda _: upload.write(data))))
+        self._request("write", key, lambda _: upload.close())
+
+    def write(self, key: str, data: Data) -> None:
+        full = self._full(key)
+        self._request("write", key, lambda client: client.put(full, data, if_absent=False))
+
+    def put_if_absent(self, key: str, data: bytes) -> bool:
+        full = self._full(key)
+        try:
+            self._request("write", key, lambda client: client.put(full, data, if_absent=True))
+        except PreconditionFailed:
+            return False
+        return True
+
+    def delete(self, keys: Sequence[str]) -> None:
+        if full := [self._full(key) for key in keys]:
+            self._request("delete from", "", lambda client: client.delete(full))
+
+    def _full(self, key: str) -> str:
+        return self.prefix + checked(key)
+
+    def _existing(self, key: str) -> Entry:
+        if entry := self.stat(key):
+            return entry
+        raise Missing(self.url_of(key))
+
+    def _access(self) -> Access:
+        access = current_access()
+        region = _regions.get((access.endpoint, self.bucket))
+        return replace(access, region=region) if region else access
+
+    @contextmanager
+    def _explained(self, verb: str, key: str, access: Access) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            raise explain(error, verb, self.url_of(key), access) from error
+
+    def _request(self, verb: str, key: str, send: Callable[[Client], T]) -> T:
+        access = self._access()
+        try:
+            with self._explained(verb, key, access):
+                return send(client_for(self.bucket, access))
+        except WrongRegion:
+            with self._explained(verb, key, access):
+                region = BotocoreClient(self.bucket, access).region()
+            if region in (None, access.region):
+                raise
+        _regions[access.endpoint, self.bucket] = cast(str, region)
+        with self._explained(verb, key, access):
+            return send(client_for(self.bucket, self._access()))
+
+    def _stream(self, verb: str, key: str, send: Callable[[Client], Iterator[T]]) -> Iterator[T]:
+        def begin(client: Client) -> Iterator[T]:
+            items = send(client)
+            return chain(tuple(islice(items, 1)), items)
+
+        items = self._request(verb, key, begin)
+        with self._explained(verb, key, self._access()):
+            yield from items
+
+
+class _RangeReader(io.RawIOBase):
+    def __init__(self, store: S3Store, entry: Entry) -> None:
+        self.store = store
+        self.entry = entry
+        self.position = 0
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
+        self.position = offset + (0, self.position, self.entry.size)[whence]
+        return self.position
+
+    def readall(self) -> bytes:
+        return self.read(max(self.entry.size - self.position, 0)) or b""
+
+    def readinto(self, buffer: Any) -> int:
+        view = memoryview(buffer).cast("B")
+        span = (self.position, min(self.position + len(view), self.entry.size))
+        filled = 0
+        if span[0] < span[1]:
+            for chunk in self.store.chunks(self.entry.key, span, self.entry.etag):
+                view[filled : filled + len(chunk)] = chunk
+                filled += len(chunk)
+        self.position += filled
+        return filled
+
+
+class _Writer(io.RawIOBase):
+    def __init__(self, send: Callable[[bytes], object]) -> None:
+        self.send = send
+        self.position = 0
+
+    def writable(self) -> bool:
+        return True
+
+    def tell(self) -> int:
+        return self.position
+
+    def write(self, data: Any) -> int:
+        view = memoryview(data).cast("B")
+        for start in range(0, len(view), CHUNK_BYTES):
+            # A copy, because the upload goes on after the caller has reused its buffer.
+            self.send(bytes(view[start : start + CHUNK_BYTES]))
+        self.position += len(view)
+        return len(view)

@@ -1,0 +1,70 @@
+"""Turns a failed S3 request into an error that names its cause."""
+
+from __future__ import annotations
+
+import re
+
+from greenflag.storage.aws import LOGIN_HELP, Access, forget_access
+from greenflag.storage.errors import Missing, StorageError, Unreachable, Unsupported
+
+BAD_CREDENTIALS = {"InvalidAccessKeyId", "SignatureDoesNotMatch", "ExpiredToken", "InvalidToken"}
+
+
+class PreconditionFailed(StorageError):
+    """The object exists though it should not, or has changed though it should not."""
+
+
+class WrongRegion(StorageError):
+    """The bucket is in another region than the request was sent to."""
+
+
+def explain(error: Exception, verb: str, url: str, access: Access) -> StorageError:
+    status, code = _status_and_code(error)
+    kind = type(error).__name__
+    if code == "NoSuchBucket":
+        where = f" at {access.endpoint}" if access.endpoint else ""
+        return StorageError(
+            f"Cannot {verb} {url}: the bucket does not exist{where}.",
+            help="check its name and AWS_ENDPOINT_URL, or create it",
+        )
+    if status == 404 or kind in ("FileNotFoundError", "NotFoundError"):
+        return Missing(url)
+    if status in (409, 412) or kind in ("AlreadyExistsError", "PreconditionError"):
+        return PreconditionFailed(f"{url} changed while it was in use.", help="try again")
+    if status == 501 or kind in ("NotImplementedError", "NotSupportedError"):
+        return Unsupported(
+            f"Cannot {verb} {url}: the server does not implement conditional writes (put-if-absent).",
+            help="use Amazon S3, a recent MinIO, or a local folder",
+        )
+    if status == 301 or code == "AuthorizationHeaderMalformed" or "redirect without LOCATION" in str(error):
+        return WrongRegion(f"{url} is not in {access.region}.", help="set AWS_REGION to the bucket's region")
+    if status in (401, 403) or code in BAD_CREDENTIALS or kind == "PermissionDeniedError":
+        forget_access()
+        if access.key_id is None:
+            return StorageError(f"Cannot {verb} {url}: no AWS credentials were found.", help=LOGIN_HELP)
+        if code in BAD_CREDENTIALS:
+            return StorageError(
+                f"Cannot {verb} {url}: the AWS credentials were rejected ({code}).", help=LOGIN_HELP
+            )
+        return StorageError(
+            f"Cannot {verb} {url}: access was denied.",
+            help="check that the credentials are current and allow s3:ListBucket, s3:GetObject and, "
+            "for writing, s3:PutObject and s3:DeleteObject",
+        )
+    if status is not None and (status == 507 or (status < 500 and status not in (408, 429))):
+        return StorageError(f"Cannot {verb} {url}: the server answered {status} {code or ''}".rstrip() + ".")
+    reason = f"answered {status}" if status else "did not answer"
+    return Unreachable(
+        f"Cannot {verb} {url}: {access.endpoint or 'Amazon S3'} {reason}.",
+        help="check the network and AWS_ENDPOINT_URL, then try again",
+    )
+
+
+def _status_and_code(error: Exception) -> tuple[int | None, str | None]:
+    reply = getattr(error, "response", None)
+    if isinstance(reply, dict):
+        return reply.get("ResponseMetadata", {}).get("HTTPStatusCode"), reply.get("Error", {}).get("Code")
+    # obstore has the server's reply only as text.
+    status = re.search(r"status code: (\d{3})", str(error))
+    code = re.search(r"<Code>(\w+)</Code>", str(error))
+    return int(status[1]) if status else None, code[1] if code else None
