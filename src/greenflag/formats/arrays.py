@@ -93,7 +93,7 @@ def gather(batches: Sequence[pa.RecordBatch], positions: pa.ChunkedArray) -> Ite
         cuts = np.searchsorted(ascending, starts)
         parts = [
             batches[index].take(ascending[cuts[index] : cuts[index + 1]] - starts[index])
-            for index in np.flatnonzero(np.diff(cuts))
+            for index in np.flatnonzero(np.diff(cuts)).tolist()
         ]
         yield from pa.Table.from_batches(parts).take(np.argsort(order)).to_batches()
 

@@ -8,13 +8,14 @@ import os
 import shutil
 import tempfile
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path, PurePosixPath
 
 from greenflag.errors import DataError
 from greenflag.formats import locations
-from greenflag.formats.saved import DICT, INFO, STATE, is_saved_dataset
+from greenflag.formats.saved import INFO, STATE, dataset_files, is_saved_dataset
+from greenflag.formats.upload import occupants, upload
 
 _STAGING_PREFIX = ".greenflag-writing-"
 _SECONDS_TO_TAKE_LOCK = 600
@@ -22,18 +23,20 @@ _SECONDS_TO_TAKE_LOCK = 600
 
 def check_destination(folder: str, *, overwrite: bool) -> None:
     """Refuse early what `new_folder` would refuse, before a long read of the source."""
-    if not folder:
-        raise DataError("The destination is an empty string.", help="name a folder")
     if locations.is_file(folder):
         raise DataError(f"{folder} is a file, and a saved dataset is a folder.", help="name a new folder")
-    if not _entries(Path(folder)):
-        return
-    if not is_saved_dataset(folder):
+    if locations.is_remote(folder):
+        names = occupants(folder)
+        occupied, half_written = bool(names), all(name.endswith((f"/{STATE}", INFO)) for name in names)
+    else:
+        with _explained(folder):
+            occupied, half_written = bool(_entries(Path(folder))), False
+    if occupied and not (half_written or is_saved_dataset(folder)):
         raise DataError(
-            f"{folder} holds other files than a saved dataset. Nothing was written.",
+            f"{folder} already exists, with other files than a saved dataset. Nothing was written.",
             help="name a new or empty folder",
         )
-    if not overwrite:
+    if occupied and not overwrite:
         raise _exists(folder)
 
 
@@ -41,7 +44,13 @@ def check_destination(folder: str, *, overwrite: bool) -> None:
 def new_folder(folder: str, *, overwrite: bool) -> Iterator[Path]:
     """Yield an empty local folder to fill. It becomes `folder` if the block succeeds."""
     check_destination(folder, overwrite=overwrite)
-    try:
+    with _explained(folder):
+        if locations.is_remote(folder):
+            with _workspace(Path(tempfile.gettempdir())) as staging:
+                yield staging
+                if not upload(staging, folder, overwrite=overwrite):
+                    raise _exists(folder)
+            return
         target = Path(folder).resolve()
         target.parent.mkdir(parents=True, exist_ok=True)
         movable = _can_be_renamed(target)
@@ -54,29 +63,23 @@ def new_folder(folder: str, *, overwrite: bool) -> Iterator[Path]:
                 _rename_new(staging, target)
             else:
                 _swap(staging, target, workspace / "old", movable)
+
+
+@contextmanager
+def _explained(folder: str) -> Iterator[None]:
+    try:
+        yield
     except OSError as error:
+        where = "in TMPDIR, where it is built" if locations.is_remote(folder) else "there"
         raise DataError(
             f"Cannot write {folder}: {error.strerror or error}. It is as it was before.",
-            help="check the permissions and the free space there, or name another folder",
+            help=f"check the permissions and the free space {where}",
         ) from error
-
-
-def dataset_files(names: Iterable[str]) -> list[str]:
-    """Those of a folder's files that make up the dataset, starting with the ones that announce it."""
-    paths = [PurePosixPath(name) for name in names]
-    homes = {PurePosixPath(), *(path.parent for path in paths if path.name == STATE and len(path.parts) == 2)}
-    own = [
-        path
-        for path in paths
-        if path.parent in homes and (path.suffix == ".arrow" or path.name in (DICT, STATE, INFO))
-    ]
-    own.sort(key=lambda path: (path.suffix == ".arrow", len(path.parts), path.name != STATE, path))
-    return list(map(str, own))
 
 
 def _exists(folder: str | Path) -> DataError:
     return DataError(
-        f"{folder} already holds a dataset. Nothing was written.",
+        f"{folder} already exists and holds a dataset. Nothing was written.",
         help="name a new folder, or replace this one with --overwrite (overwrite=True)",
     )
 

@@ -82,7 +82,7 @@ def _from_reader(reader: pa.RecordBatchReader) -> Rows:
     def batches() -> Iterator[pa.RecordBatch]:
         if not unread:
             raise DataError("An Arrow reader can be read only once.", help="pass reader.read_all() instead")
-        return iter(unread.pop())
+        yield from unread.pop()
 
     return Rows.of(reader.schema, batches)
 

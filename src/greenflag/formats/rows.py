@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
@@ -74,9 +75,9 @@ class Rows:
 def _takeable(batches: Iterable[pa.RecordBatch], plain: pa.Schema) -> list[pa.RecordBatch]:
     """Arrow cannot take rows from views, nor join batches whose types differ. Only those are copied."""
     found = list(batches)
-    if found and "_view" not in str(found[0].schema.types):
-        if all(batch.schema.equals(found[0].schema) for batch in found):
-            return found
+    alike = all(batch.schema.equals(found[0].schema) for batch in found)
+    if found and alike and not re.search("_view|run_end_encoded", str(found[0].schema.types)):
+        return found
     return [_conformed(batch, plain) for batch in bounded(found)]
 
 

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import json
 import posixpath
-from collections.abc import Iterator
-from pathlib import Path
+from collections.abc import Iterable, Iterator
+from pathlib import Path, PurePosixPath
 from typing import Annotated, Any, TypeVar
 
 import msgspec
@@ -84,6 +84,19 @@ def saved_files(folder: str) -> list[str]:
         entries = [*state.data_files, *(state.indices_data_files or ())]
         files += [_inside(place, name) for name in (STATE, INFO, *(entry.filename for entry in entries))]
     return files
+
+
+def dataset_files(names: Iterable[str]) -> list[str]:
+    """Those of a folder's files that make up the dataset, starting with the ones that announce it."""
+    paths = [PurePosixPath(name) for name in names]
+    homes = {PurePosixPath(), *(path.parent for path in paths if path.name == STATE and len(path.parts) == 2)}
+    own = [
+        path
+        for path in paths
+        if path.parent in homes and (path.suffix == ".arrow" or path.name in (DICT, STATE, INFO))
+    ]
+    own.sort(key=lambda path: (path.suffix == ".arrow", len(path.parts), path.name != STATE, path))
+    return list(map(str, own))
 
 
 def open_saved(folder: str) -> dict[str, Rows]:

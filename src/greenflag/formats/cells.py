@@ -1,0 +1,199 @@
+"""Gives each column of text cells a type, once every cell of every file has been seen.
+
+A column becomes numbers or booleans only if all of it is. Otherwise it stays text, exactly as written.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import partial
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from greenflag.formats import numbers
+from greenflag.formats.dates import LOOKS_LIKE_DATE, TIMESTAMP, parse_dates
+from greenflag.formats.grid import Grid
+from greenflag.formats.notices import excerpt, warn
+from greenflag.formats.options import ReadOptions
+from greenflag.formats.rows import Rows
+from greenflag.progress import progress
+
+_BOOLEANS = pa.array(["true", "false"])
+_GLANCE = 200
+
+
+@dataclass(frozen=True)
+class _Choice:
+    type: pa.DataType
+    parse: Callable[[pa.Array], pa.Array] | None = None
+
+    def apply(self, column: pa.Array) -> pa.Array:
+        return column if self.parse is None else self.parse(_trimmed(column))
+
+
+class _Survey:
+    """What a column can still be, given its cells so far."""
+
+    def __init__(self, date_order: str | None) -> None:
+        self.date_order = date_order
+        self.empty = True
+        self.boolean = self.integer = True
+        self.date = date_order is not None
+        self.marks = set(numbers.MARKS)
+        self.fractions: set[str] = set()
+        self.example = ""
+        self.spoiler: str | None = None
+
+    def add(self, column: pa.Array, grid: Grid, first_row: int) -> None:
+        if not (self.boolean or self.integer or self.date or self.marks):
+            return
+        trimmed = _trimmed(column)
+        values = trimmed.drop_null()
+        if not len(values):
+            return
+        was_numbers, was_dates = not self.empty and (self.integer or bool(self.marks)), self.date
+        self.empty = False
+        self.boolean = self.boolean and _all(values, lambda part: pc.is_in(pc.ascii_lower(part), _BOOLEANS))
+        self.date = self.date and parse_dates(values, self.date_order or "") is not None
+        if _are_integers(values):
+            if pc.max(pc.binary_length(values)).as_py() > numbers.EXACT_DIGITS:
+                self.marks.clear()
+        else:
+            self.integer = False
+            self._add_numbers(values)
+        if not (self.boolean or self.integer or self.date or self.marks):
+            self._find_spoiler(trimmed, grid, first_row, was_numbers, was_dates)
+
+    def _add_numbers(self, values: pa.Array) -> None:
+        self.marks = {mark for mark in self.marks if _all(values, _matching(numbers.number_pattern(mark)))}
+        for mark in self.marks - self.fractions:
+            if pc.any(_matching(numbers.fraction_pattern(mark))(values)).as_py():
+                self.fractions.add(mark)
+        if self.marks and not self.example:
+            odd = values.filter(pc.invert(_matching(numbers.INTEGER)(values)))
+            self.example = odd[0].as_py() if len(odd) else ""
+
+    def _find_spoiler(
+        self, cells: pa.Array, grid: Grid, first_row: int, was_numbers: bool, was_dates: bool
+    ) -> None:
+        """Remember the cell that keeps a column of numbers or dates as text."""
+        glance = cells.drop_null()[:_GLANCE]
+        if was_dates and pc.all(_matching(LOOKS_LIKE_DATE)(glance)).as_py():
+            low, high = 0, len(cells)
+            while high - low > 1:
+                middle = (low + high) // 2
+                fine = parse_dates(cells[low:middle], self.date_order or "") is not None
+                low, high = (middle, high) if fine else (low, middle)
+            index, wanted = low, f"a date in the order {self.date_order}"
+        else:
+            # Digits that are no number, such as 01234, are meant as text and need no warning.
+            numeric = _matching("^[-+\u2212]?[0-9.,' ]+([eE][-+]?[0-9]+)?$")
+            if not was_numbers and 2 * pc.sum(numeric(glance)).as_py() <= len(glance):
+                return
+            index, wanted = pc.index(numeric(cells), False).as_py(), "a number"
+        if index >= 0:
+            where = f"row {first_row + index + 1:,} of {grid.name}"
+            self.spoiler = f"{excerpt(cells[index].as_py())} in {where} is not {wanted}"
+
+    def sure_mark(self) -> str | None:
+        """The decimal mark, if the column has only one reading and that has fractions."""
+        return next(iter(self.marks)) if len(self.marks) == 1 and self.marks <= self.fractions else None
+
+
+def typed_rows(splits: dict[str, list[Grid]], options: ReadOptions) -> dict[str, Rows]:
+    """The grids of one split have the same columns. A column has the same type in every split."""
+    grids = [grid for split in splits.values() for grid in split]
+    surveys = {column: _Survey(options.date_order) for grid in grids for column in grid.columns}
+    with progress("Deciding types", sum(grid.num_rows for grid in grids)) as advance:
+        for grid in grids:
+            first_row = 0
+            for batch in grid.batches():
+                for name, column in zip(grid.columns, batch.columns, strict=True):
+                    surveys[name].add(column, grid, first_row)
+                first_row += batch.num_rows
+                advance(batch.num_rows)
+    delimiters = {grid.delimiter for grid in grids}
+    # Beside comma delimiters, "1,5" is as likely a list. A sheet's own numbers arrive with a point.
+    allowed = (
+        {options.decimal} if options.decimal else {"."} if delimiters & {",", None} else set(numbers.MARKS)
+    )
+    shown = {survey.sure_mark() for survey in surveys.values()} & allowed
+    usual = options.decimal or (shown.pop() if len(shown) == 1 else None)
+    choices = {
+        name: _choose(name, survey, options, allowed, usual, point_by_default=";" not in delimiters)
+        for name, survey in surveys.items()
+    }
+    return {split: _rows(parts, choices) for split, parts in splits.items()}
+
+
+def _choose(
+    name: str,
+    survey: _Survey,
+    options: ReadOptions,
+    allowed: set[str],
+    usual: str | None,
+    *,
+    point_by_default: bool,
+) -> _Choice:
+    if survey.empty:
+        return _Choice(pa.string())
+    if survey.boolean:
+        return _Choice(pa.bool_(), lambda values: pc.equal(pc.ascii_lower(values), "true"))
+    if survey.integer:
+        return _Choice(pa.int64(), lambda values: values.cast(pa.int64()))
+    if survey.date:
+        return _Choice(TIMESTAMP, partial(parse_dates, order=options.date_order or ""))
+    default = "." if point_by_default and "." in survey.fractions else None
+    for mark in (survey.sure_mark(), usual, default):
+        if mark in survey.marks & allowed:
+            type = pa.float64() if mark in survey.fractions else pa.int64()
+            return _Choice(type, partial(numbers.parse_numbers, mark=mark or "", type=type))
+    if survey.spoiler:
+        warn(f"Column {name!r} stays text: {survey.spoiler}. For a missing value, leave the cell empty.")
+    elif survey.marks and not options.decimal and re.search("[.,]", survey.example):
+        flags = " or ".join(
+            f"--decimal {'point' if mark == '.' else 'comma'}" for mark in sorted(survey.marks)
+        )
+        warn(
+            f"Column {name!r} stays text: {excerpt(survey.example)} can be read in more than one way. "
+            f"To read it as a number, pass {flags}."
+        )
+    return _Choice(pa.string())
+
+
+def _rows(grids: list[Grid], choices: dict[str, _Choice]) -> Rows:
+    schema = pa.schema([(name, choices[name].type) for name in grids[0].columns])
+
+    def batches() -> Iterator[pa.RecordBatch]:
+        for grid in grids:
+            for batch in grid.batches():
+                columns = [choices[name].apply(batch.column(name)) for name in schema.names]
+                yield pa.RecordBatch.from_arrays(columns, schema=schema)
+
+    return Rows.of(schema, batches, num_rows=sum(grid.num_rows for grid in grids))
+
+
+def _trimmed(column: pa.Array) -> pa.Array:
+    trimmed = pc.utf8_trim_whitespace(column)
+    lengths = pc.binary_length(trimmed)
+    return pc.if_else(pc.equal(lengths, 0), None, trimmed) if pc.min(lengths).as_py() == 0 else trimmed
+
+
+def _matching(pattern: str) -> Callable[[pa.Array], pa.Array]:
+    return partial(pc.match_substring_regex, pattern=pattern)
+
+
+def _all(values: pa.Array, test: Callable[[pa.Array], pa.Array]) -> bool:
+    """Most columns fail on their first value, which spares testing the rest."""
+    return bool(pc.all(test(values[:1])).as_py() and pc.all(test(values)).as_py())
+
+
+def _are_integers(values: pa.Array) -> bool:
+    """Whether the values fit 64 bits and would be written back the same, which 007 and +1 would not."""
+    try:
+        return _all(values, lambda part: pc.equal(part.cast(pa.int64()).cast(pa.string()), part))
+    except pa.ArrowInvalid:
+        return False

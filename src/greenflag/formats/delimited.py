@@ -1,0 +1,190 @@
+"""Reads CSV and TSV: with Arrow's parser where the file is regular, and with Python's where it is not.
+
+Arrow's parser lets a stray quote swallow the rows that follow it, and knows no line numbers. So the quotes
+are checked first, and any doubt goes to the careful route.
+"""
+
+from __future__ import annotations
+
+import csv
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
+
+from greenflag.errors import DataError
+from greenflag.formats.dialect import MAX_ROW_CHARACTERS, Dialect, find_dialect, lines_of
+from greenflag.formats.grid import Grid, batched, store_grid, text_schema
+from greenflag.formats.header import filled
+from greenflag.formats.notices import excerpt, warn
+from greenflag.formats.options import ReadOptions
+from greenflag.progress import progress
+
+_BLOCK_BYTES = 4 << 20
+_LINES_SHOWN = 10
+_QUOTE_HELP = 'close the quote, and write a quote inside quoted text twice: "say ""hi"""'
+
+
+class _StrayQuote(DataError):
+    pass
+
+
+def read_delimited(content: pa.Buffer, name: str, options: ReadOptions) -> Grid:
+    """`content` is UTF-8."""
+    dialect = find_dialect(content, name, options)
+    body = content[dialect.offset :]
+
+    def stored(batches: Iterator[pa.RecordBatch]) -> Grid:
+        return store_grid(
+            name, dialect.header, map(_with_lf, batches) if dialect.crlf else batches, dialect.delimiter
+        )
+
+    if not dialect.spaced:
+        regular, spans_lines = _survey_quotes(body, dialect.delimiter)
+        if dialect.delimiter == "\t" and (spans_lines or not regular):
+            # Most TSV has no quoting at all. If every line is then a whole row, this file has none.
+            with suppress(pa.ArrowInvalid):
+                grid = stored(_quick(body, name, dialect, quoted=False, spans_lines=False))
+                if regular:
+                    warn(f"{name}: each line is a whole row, so its quotes were kept as part of the text.")
+                return grid
+        if regular:
+            with suppress(pa.ArrowInvalid):
+                return stored(_quick(body, name, dialect, quoted=True, spans_lines=spans_lines))
+    schema = text_schema(len(dialect.header), name)
+    try:
+        return stored(batched(_careful(body, name, dialect, backslashes=False), schema))
+    except _StrayQuote:
+        with suppress(DataError):
+            return stored(batched(_careful(body, name, dialect, backslashes=True), schema))
+        raise
+
+
+def _survey_quotes(body: pa.Buffer, delimiter: str) -> tuple[bool, bool]:
+    """Whether every quote opens a cell, closes one or is doubled, and whether any cell spans lines."""
+    data = np.frombuffer(body, np.uint8)
+    boundary = np.zeros(256, bool)
+    boundary[list(f'{delimiter}"\r\n'.encode())] = True
+    inside, spans_lines = 0, False
+    for start in range(0, len(data), _BLOCK_BYTES):
+        block = data[start : start + _BLOCK_BYTES]
+        quotes = np.flatnonzero(block == ord('"'))
+        before_opening = data.take(quotes[inside::2] + (start - 1), mode="clip")
+        after_closing = data.take(quotes[1 - inside :: 2] + (start + 1), mode="clip")
+        if not (boundary[before_opening].all() and boundary[after_closing].all()):
+            return False, False
+        if not spans_lines and (inside or len(quotes)):
+            breaks = np.flatnonzero((block == ord("\n")) | (block == ord("\r")))
+            spans_lines = bool(((np.searchsorted(quotes, breaks) + inside) % 2).any())
+        inside = (inside + len(quotes)) % 2
+    return not inside, spans_lines
+
+
+def _quick(
+    body: pa.Buffer, name: str, dialect: Dialect, *, quoted: bool, spans_lines: bool
+) -> Iterator[pa.RecordBatch]:
+    schema = text_schema(len(dialect.header), name)
+    reader = pyarrow.csv.open_csv(
+        pa.BufferReader(body),
+        pyarrow.csv.ReadOptions(column_names=schema.names, block_size=_BLOCK_BYTES),
+        pyarrow.csv.ParseOptions(
+            delimiter=dialect.delimiter, quote_char='"' if quoted else False, newlines_in_values=spans_lines
+        ),
+        pyarrow.csv.ConvertOptions(
+            column_types=schema, null_values=[""], strings_can_be_null=True, check_utf8=False
+        ),
+    )
+    with progress(f"Reading {name}", body.size, "bytes") as advance:
+        left = body.size
+        for batch in reader:
+            yield batch
+            advance(min(left, _BLOCK_BYTES))
+            left -= min(left, _BLOCK_BYTES)
+
+
+def _careful(body: pa.Buffer, name: str, dialect: Dialect, *, backslashes: bool) -> Iterator[list[str]]:
+    width = len(dialect.header)
+    needed = max((index + 1 for index, cell in enumerate(dialect.header) if cell.strip()), default=width)
+    broken: list[int] = []
+    first_fault = ""
+    for line, text, row in _records(body, name, dialect, backslashes):
+        if len(row) == width:
+            yield row
+        elif len(row) >= needed and not filled(row[width:]):  # only delimiters at the end differ
+            yield (row + [""] * width)[:width]
+        elif filled(row):
+            cells = "1 cell" if len(row) == 1 else f"{len(row)} cells"
+            fault = f"the row has {cells} and the header has {needed}: {excerpt(text.strip())}"
+            first_fault = first_fault or fault
+            broken.append(line)
+            if len(broken) > _LINES_SHOWN:
+                break
+    if broken:
+        others = ", ".join(map(str, broken[1:_LINES_SHOWN])) + (" and more" * (len(broken) > _LINES_SHOWN))
+        raise DataError(
+            f"{name}, line {broken[0]}: {first_fault}." + (f" Also broken: line {others}." if others else ""),
+            help="give each row one cell per column, and put quotes around text that holds the delimiter; "
+            "if the layout was misjudged, pass --delimiter or --header-row",
+        )
+
+
+def _records(
+    body: pa.Buffer, name: str, dialect: Dialect, backslashes: bool
+) -> Iterator[tuple[int, str, list[str]]]:
+    """Each row with the number of its first line and its text as written."""
+    well_quoted = _row_pattern(dialect, backslashes)
+    written: list[str] = []
+    line = dialect.first_line
+
+    def lines() -> Iterator[str]:
+        with progress(f"Reading {name}", body.size, "bytes") as advance:
+            for text in lines_of(body, name):
+                written.append(text)
+                advance(len(text))
+                # Python's own escapechar would also eat the backslashes of C:\new.
+                yield text.replace('\\"', '""') if backslashes else text
+
+    try:
+        for row in csv.reader(lines(), delimiter=dialect.delimiter, skipinitialspace=dialect.spaced):
+            text = "".join(written)
+            if '"' in text and not well_quoted.fullmatch(text):
+                shown = excerpt(text.strip())
+                raise _StrayQuote(
+                    f"{name}, line {line}: a quote is not closed where its cell ends: {shown}.",
+                    help=_QUOTE_HELP,
+                )
+            yield line, text, row
+            line += len(written)
+            written.clear()
+    except csv.Error as error:
+        too_long = f"a quote is still open after {MAX_ROW_CHARACTERS:,} characters"
+        if "field limit" in str(error):
+            raise DataError(f"{name}, line {line}: {too_long}.", help=_QUOTE_HELP) from None
+        raise DataError(f"{name}, line {line}: {error}.", help="mend or remove that line") from None
+
+
+def _row_pattern(dialect: Dialect, backslashes: bool) -> re.Pattern[str]:
+    """Python's strict mode would refuse spaces after a closing quote, and its lax mode takes anything."""
+    mark = re.escape(dialect.delimiter)
+    lead = " *" if dialect.spaced else ""
+    trail = "" if dialect.delimiter == " " else " *"
+    inner = r'[^"\\]*(?:(?:\\"|\\(?!"))[^"\\]*)*' if backslashes else '[^"]*(?:""[^"]*)*'
+    cell = rf'(?:{lead}"{inner}"{trail}|(?!{lead}")[^{mark}\r\n]*)'
+    return re.compile(rf"{cell}(?:{mark}{cell})*[\r\n]*")
+
+
+def _with_lf(batch: pa.RecordBatch) -> pa.RecordBatch:
+    """Whatever gave a file CRLF line ends gave them to the line breaks inside its cells too."""
+    columns = [
+        pc.replace_substring(column, "\r\n", "\n") if _has_cr(column) else column for column in batch.columns
+    ]
+    return pa.RecordBatch.from_arrays(columns, schema=batch.schema)
+
+
+def _has_cr(column: pa.Array) -> bool:
+    data = column.buffers()[2]
+    return data is not None and b"\r" in data.to_pybytes()

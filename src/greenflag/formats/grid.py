@@ -1,0 +1,100 @@
+"""A `Grid`: the cells of a CSV file or a sheet, all still text."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from greenflag.errors import DataError
+from greenflag.formats.arrays import BATCH_BYTES
+from greenflag.formats.header import Cells, column_names
+from greenflag.formats.scratch import scratch
+
+MAX_COLUMNS = 20_000
+_CELLS_PER_BATCH = 200_000
+
+
+@dataclass(frozen=True)
+class Grid:
+    name: str
+    columns: list[str]
+    num_rows: int
+    content: pa.Buffer
+    positions: list[int]
+    """Where each of `columns` is among the stored ones."""
+    delimiter: str | None
+    """None for a sheet."""
+
+    def batches(self) -> Iterator[pa.RecordBatch]:
+        for batch in pa.ipc.open_stream(self.content):
+            yield pa.RecordBatch.from_arrays([batch.column(index) for index in self.positions], self.columns)
+
+
+def text_schema(width: int, name: str) -> pa.Schema:
+    if width > MAX_COLUMNS:
+        raise DataError(
+            f"{name} has {width:,} columns, and the limit is {MAX_COLUMNS:,}.",
+            help="check --delimiter, or store the values as one list column in Parquet or JSON",
+        )
+    return pa.schema([(str(index), pa.string()) for index in range(width)])
+
+
+def store_grid(name: str, header: Cells, batches: Iterable[pa.RecordBatch], delimiter: str | None) -> Grid:
+    """Keep the cells on disk, less empty rows and the columns that have neither a name nor a value."""
+    used = {index for index, cell in enumerate(header) if cell.strip()}
+    num_rows = 0
+
+    def write(file: pa.NativeFile) -> None:
+        nonlocal num_rows
+        with pa.ipc.new_stream(file, text_schema(len(header), name)) as writer:
+            for batch in map(_without_empty_rows, batches):
+                unnamed = set(range(len(header))) - used
+                used.update(
+                    index for index in unnamed if pc.any(pc.invert(_blank(batch.column(index)))).as_py()
+                )
+                num_rows += batch.num_rows
+                writer.write_batch(batch)
+
+    content = scratch(write)
+    positions = sorted(used)
+    names = column_names(header, name)
+    return Grid(name, [names[index] for index in positions], num_rows, content, positions, delimiter)
+
+
+def batched(rows: Iterable[Sequence[str]], schema: pa.Schema) -> Iterator[pa.RecordBatch]:
+    """Rows of the schema's width as batches, with null for an empty cell."""
+    pending: list[Sequence[str]] = []
+    size = 0
+
+    def flush() -> pa.RecordBatch:
+        columns = [
+            pa.array([cell or None for cell in column], pa.string()) for column in zip(*pending, strict=True)
+        ]
+        pending.clear()
+        return pa.RecordBatch.from_arrays(columns, schema=schema)
+
+    for row in rows:
+        pending.append(row)
+        size += sum(map(len, row))
+        if size > BATCH_BYTES or len(pending) * len(schema) > _CELLS_PER_BATCH:
+            size = 0
+            yield flush()
+    if pending:
+        yield flush()
+
+
+def _blank(column: pa.Array) -> pa.Array:
+    return pc.utf8_is_space(column).fill_null(True)
+
+
+def _without_empty_rows(batch: pa.RecordBatch) -> pa.RecordBatch:
+    empty = None
+    # The shortest column is the quickest to rule out every row.
+    for column in sorted(batch.columns, key=lambda column: column.get_total_buffer_size()):
+        empty = _blank(column) if empty is None else pc.and_(empty, _blank(column))
+        if not pc.any(empty).as_py():
+            return batch
+    return batch.filter(pc.invert(empty))

@@ -1,0 +1,118 @@
+"""Finds the row that names the columns, below whatever title or notes a person put first."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+
+from greenflag.formats.notices import excerpt, warn
+
+Cells = Sequence[str]
+
+MAX_TITLE_ROWS = 30
+_NUMBER = re.compile(r"\s*-?\d+([.,]\d+)*\s*")
+_YEAR = re.compile(r"\s*(19|20)\d\d\s*")
+
+
+def filled(row: Cells) -> int:
+    return sum(1 for cell in row if cell.strip())
+
+
+def find_header(rows: Sequence[Cells]) -> int | None:
+    """The index of the header among a file's first rows. None if they are all empty.
+
+    Rows are passed over only on evidence, since the alternative, a broken row, is reported to the user.
+    """
+    used = [index for index, row in enumerate(rows) if filled(row)]
+    if not used:
+        return None
+    width = sorted(filled(rows[index]) for index in used)[len(used) * 3 // 4]
+    for index in used[:MAX_TITLE_ROWS]:
+        row = rows[index]
+        # pandas leaves its index column unnamed.
+        complete = filled(row) >= width or (
+            filled(row) == width - 1 and not row[0].strip() and _under(rows, index)
+        )
+        if _is_note(row) or not complete or _is_block_above_table(rows, index):
+            continue
+        above = [rows[earlier] for earlier in used if earlier < index]
+        if not above or not _could_be_header(row):
+            break
+        titles = all(filled(earlier) == 1 or _is_note(earlier) for earlier in above)
+        if titles or not filled(rows[index - 1]) or _heads_numbers(rows, index):
+            return index
+        break
+    return used[0]
+
+
+def column_names(header: Cells, name: str) -> list[str]:
+    """The header's names, trimmed and distinct. A column without one is named by its position."""
+    trimmed = [cell.replace("\ufeff", "").strip() for cell in header]
+    taken = set(trimmed)
+    names: dict[str, None] = {}
+    for position, written in enumerate(trimmed, 1):
+        unique = written
+        if not written or written in names:
+            unique = f"{written or 'column'}_{position}"
+            while unique in taken:
+                unique += "_"
+            taken.add(unique)
+            if written:
+                warn(f"{name} has several columns named {written!r}. Column {position} became {unique!r}.")
+        names[unique] = None
+    return list(names)
+
+
+def report_header(rows: Sequence[Cells], index: int, line: int, name: str) -> None:
+    """Say what was passed over, or that the header looks like a row of data."""
+    above = [row for row in rows[:index] if filled(row)]
+    if above:
+        title = excerpt(next(cell for cell in above[0] if cell.strip()))
+        warn(
+            f"{name}: line {line} is the header, and what is above it ({title}) was left out. "
+            "If not, pass --header-row."
+        )
+    elif not _could_be_header(rows[index]) and len(rows) > index + 1:
+        shapes = [[bool(_NUMBER.fullmatch(cell)) for cell in row] for row in rows[index : index + 2]]
+        if shapes[0] == shapes[1]:
+            warn(f"{name}: line {line} is the header, but looks like data. If it is, pass --header-row 0.")
+
+
+def _under(rows: Sequence[Cells], index: int) -> bool:
+    """Whether the next row has a first cell."""
+    return any(row and row[0].strip() for row in rows[index + 1 : index + 2])
+
+
+def _is_note(row: Cells) -> bool:
+    cells = [cell.strip() for cell in row if cell.strip()]
+    key_and_value = len(cells) == 2 and cells[0].endswith(":") and not cells[1].endswith(":")
+    return key_and_value or (len(cells) == 1 and cells[0].startswith("# "))
+
+
+def _is_block_above_table(rows: Sequence[Cells], index: int) -> bool:
+    """Whether this row is among a few that an empty row parts from a table with a header of its own."""
+    gap = next((later for later in range(index, min(index + 6, len(rows))) if not filled(rows[later])), None)
+    start = next((later for later in range(gap or len(rows), len(rows)) if filled(rows[later])), None)
+    return (
+        start is not None
+        and filled(rows[start]) >= filled(rows[index])
+        and _could_be_header(rows[start])
+        and _heads_numbers(rows, start)
+        and not _heads_numbers(rows, index, above=gap)
+        and gap != index + 1
+    )
+
+
+def _could_be_header(row: Cells) -> bool:
+    return not any(_NUMBER.fullmatch(cell) and not _YEAR.fullmatch(cell) for cell in row)
+
+
+def _heads_numbers(rows: Sequence[Cells], index: int, above: int | None = None) -> bool:
+    """Whether some column is numbers all the way down from this row, which has a word there."""
+    body = [row for row in rows[index + 1 : above] if filled(row)][:20]
+    return bool(body) and any(
+        cell.strip()
+        and not _NUMBER.fullmatch(cell)
+        and all(position < len(row) and _NUMBER.fullmatch(row[position]) for row in body)
+        for position, cell in enumerate(rows[index])
+    )

@@ -1,0 +1,162 @@
+"""Finds the records in a JSON file: lines of objects, one array of them, or a table as pandas writes it."""
+
+from __future__ import annotations
+
+import codecs
+import json
+import re
+from collections.abc import Iterator
+from typing import Any
+
+import pyarrow as pa
+
+from greenflag.errors import DataError
+from greenflag.formats.notices import excerpt, warn
+
+MAX_VALUE_CHARACTERS = 1 << 29
+_CHUNK_BYTES = 1 << 20
+_SPACE = re.compile(r"[ \t\r\n\ufeff]*")
+_DECODER = json.JSONDecoder()
+
+Record = tuple[int, int, dict[str, Any]]
+"""The line on which a record starts, its size in characters, and the record."""
+
+
+class _Scanner:
+    """Parses one value at a time from a window onto the file."""
+
+    def __init__(self, content: pa.Buffer, name: str) -> None:
+        self.name = name
+        self.line = 1
+        self._file = pa.BufferReader(content)
+        self._decoder = codecs.getincrementaldecoder("utf-8")()
+        self._text = ""
+        self._position = 0
+
+    def peek(self) -> str:
+        """The next character that is not a space, or "" at the end."""
+        while True:
+            self._move(_SPACE.match(self._text, self._position).end())  # type: ignore[union-attr]
+            if self._position < len(self._text) or not self._extend():
+                return self._text[self._position : self._position + 1]
+
+    def accept(self, character: str) -> bool:
+        found = self.peek() == character
+        self._position += found
+        return found
+
+    def value(self) -> tuple[int, int, Any]:
+        while True:
+            try:
+                value, end = _DECODER.raw_decode(self._text, self._position)
+            except json.JSONDecodeError as error:
+                cut_short = error.msg.startswith("Unterminated") or error.pos > len(self._text) - 12
+                if cut_short and self._extend():
+                    continue
+                raise self._explained(error) from None
+            except (RecursionError, ValueError) as error:
+                raise self.broken(
+                    "the value is nested too deeply" if isinstance(error, RecursionError) else str(error)
+                ) from None
+            found = self.line, end - self._position, value
+            self._move(end)
+            return found
+
+    def broken(self, reason: str) -> DataError:
+        return DataError(f"{self.name}, line {self.line}: {reason}.", help="mend or remove that record")
+
+    def _explained(self, error: json.JSONDecodeError) -> DataError:
+        written = self._text[self._position : error.pos].rstrip()
+        start = self._text[self._position : self._position + 200].split("\n")[0].rstrip()
+        reason = f"invalid JSON ({error.msg.removesuffix(' at')})"
+        if "\n" in written:
+            line = self.line + self._text.count("\n", self._position, error.pos)
+            reason, self.line = f"{reason} in the value that starts on line {self.line}", line
+            return self.broken(reason)
+        return self.broken(f"{reason} in {excerpt(start)}")
+
+    def _move(self, position: int) -> None:
+        self.line += self._text.count("\n", self._position, position)
+        self._position = position
+
+    def _extend(self) -> bool:
+        pending = len(self._text) - self._position
+        if pending > MAX_VALUE_CHARACTERS:
+            raise DataError(
+                f"{self.name}, line {self.line}: one value is over {MAX_VALUE_CHARACTERS:,} characters long.",
+                help="save the data as JSON Lines, with one record on each line",
+            )
+        chunk = self._file.read(max(_CHUNK_BYTES, pending))
+        if chunk:
+            self._text, self._position = self._text[self._position :] + self._decoder.decode(chunk), 0
+        return bool(chunk)
+
+
+def json_records(content: pa.Buffer, name: str, *, lines: bool, quiet: bool = False) -> Iterator[Record]:
+    """`content` is UTF-8. With `lines`, a lone object is a record, whatever it holds."""
+    for line, size, value in _values(_Scanner(content, name), lines, quiet):
+        if not isinstance(value, dict):
+            raise DataError(
+                f"{name}, line {line}: {excerpt(json.dumps(value, ensure_ascii=False))} is not an object.",
+                help='write each record as {"column": value, ...}',
+            )
+        yield line, size, value
+
+
+def _values(scanner: _Scanner, lines: bool, quiet: bool) -> Iterator[tuple[int, int, Any]]:
+    first = True
+    while scanner.peek():
+        if scanner.accept("["):
+            while not scanner.accept("]"):
+                if not scanner.peek():
+                    raise scanner.broken("the file ends before its array does")
+                yield scanner.value()
+                if not scanner.accept(",") and scanner.peek() not in ("]", ""):
+                    raise scanner.broken("a comma is missing before this record")
+        else:
+            line, size, value = scanner.value()
+            scanner.accept(",")
+            whole_file = first and not lines and not scanner.peek() and isinstance(value, dict)
+            records = _unwrapped(value, scanner.name, quiet) if whole_file else [value]
+            yield from ((line, size // len(records), record) for record in records)
+        first = False
+
+
+def _unwrapped(document: dict[str, Any], name: str, quiet: bool) -> list[Any]:
+    """The records in a file that is a single object."""
+    values = list(document.values())
+    columns, data = document.get("columns"), document.get("data")
+    if isinstance(columns, list) and isinstance(data, list) and all(isinstance(row, list) for row in data):
+        if any(len(row) != len(columns) for row in data):
+            raise DataError(
+                f"{name} has rows that do not match its columns.", help="give one value per column"
+            )
+        return [dict(zip(map(str, columns), row, strict=True)) for row in data]
+    tables = [
+        key
+        for key, value in document.items()
+        if isinstance(value, list) and value and isinstance(value[0], dict)
+    ]
+    lengths = {len(value) if isinstance(value, list) else None for value in values}
+    if len(lengths) == 1 and None not in lengths and len(tables) < len(values):
+        return [dict(zip(document, row, strict=True)) for row in zip(*values, strict=True)]
+    if len(tables) > 1:
+        raise DataError(
+            f"{name} holds several lists of records: {', '.join(map(repr, tables))}.",
+            help="save each as its own file, such as train.json and test.json, and name their folder",
+        )
+    if tables:
+        if len(document) > 1 and not quiet:
+            warn(f"{name}: the records under {tables[0]!r} were read, and its other keys were left out.")
+        return list(document[tables[0]])
+    if values and all(isinstance(value, dict) for value in values):
+        if all(map(str.isdigit, document)):  # by row, then by column
+            return values
+        if all(value.keys() == values[0].keys() for value in values) and all(map(str.isdigit, values[0])):
+            return [{column: cells[row] for column, cells in document.items()} for row in values[0]]
+    if None not in lengths and len(lengths) > 1:
+        counts = ", ".join(f"{key!r} has {len(value)}" for key, value in document.items())
+        raise DataError(
+            f"The columns of {name} differ in length: {counts}.", help="give each one value per row"
+        )
+    return [document]
