@@ -1,5 +1,88 @@
 """Commands that find a job's faults by reading it."""
 
+from __future__ import annotations
+
+import enum
+import json
+import sys
+from typing import TYPE_CHECKING, Annotated, Any, NoReturn
+
 import typer
 
+from greenflag.cli.job_options import takes_job
+from greenflag.errors import GreenflagError
+
+if TYPE_CHECKING:
+    from greenflag.preflight.findings import Verdict
+
 commands = typer.Typer()
+
+
+class OutputFormat(str, enum.Enum):
+    text = "text"
+    json = "json"
+    github = "github"
+
+
+Format = Annotated[OutputFormat, typer.Option("--format", help="How to print the findings.")]
+
+
+def report(verdict: Verdict, format: OutputFormat, strict: bool = False) -> NoReturn:
+    """Print a verdict and exit: with 1 on an error or, if `strict`, on anything unchecked."""
+    from greenflag.preflight.output import as_github
+
+    if format is OutputFormat.json:
+        text = json.dumps(verdict.to_json(), indent=2)
+    else:
+        text = as_github(verdict) if format is OutputFormat.github else str(verdict)
+    if text:
+        encoding = sys.stdout.encoding or "utf-8"
+        print(text.encode(encoding, "replace").decode(encoding))
+    raise typer.Exit(int(not verdict.ok or (strict and bool(verdict.unchecked))))
+
+
+@commands.command()
+@takes_job
+def check(
+    job: Any,
+    fix: Annotated[
+        bool, typer.Option("--fix", help="Rewrite the code for the target, then check it.")
+    ] = False,
+    diff: Annotated[bool, typer.Option("--diff", help="Print what --fix would change.")] = False,
+    strict: Annotated[bool, typer.Option("--strict", help="Also fail on anything unchecked.")] = False,
+    format: Format = OutputFormat.text,
+) -> None:
+    """Find what would go wrong with a job, without running it."""
+    from greenflag.preflight.check import check
+
+    if fix and diff:
+        raise GreenflagError(
+            "--fix and --diff cannot be combined.", help="--diff shows changes; --fix makes them"
+        )
+    if fix or diff:
+        from greenflag.preflight.fixes import plan_fixes
+        from greenflag.preflight.output import shown
+
+        changes = plan_fixes(job)
+        for change in changes:
+            if diff:
+                print(change.diff(), end="")
+            else:
+                change.apply()
+                print(f"Rewrote {shown(change.path)}.", file=sys.stderr)
+        if diff:
+            raise typer.Exit(int(bool(changes) or not check(job).ok))
+    report(check(job), format, strict)
+
+
+@commands.command()
+def explain(
+    rule: Annotated[
+        str | None, typer.Argument(metavar="[RULE]", help="A rule's name.", show_default=False)
+    ] = None,
+) -> None:
+    """Print a rule's page, or list the rules."""
+    from greenflag.preflight.pages import rule_index, rule_page
+    from greenflag.preflight.registry import find_rule
+
+    print(rule_index() if rule is None else rule_page(find_rule(rule)))

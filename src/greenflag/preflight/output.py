@@ -1,0 +1,121 @@
+"""A verdict as text for people, as JSON, and as GitHub Actions annotations."""
+
+from __future__ import annotations
+
+import re
+import unicodedata
+from pathlib import Path
+from typing import Any
+
+from greenflag.preflight.findings import Finding, Span, Verdict
+
+FORMAT_VERSION = 1
+EXCERPT_WIDTH = 140
+_CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def shown(path: Path) -> str:
+    """A path as short as the working directory allows."""
+    try:
+        return str(path.relative_to(Path.cwd()))
+    except (ValueError, OSError):
+        return str(path)
+
+
+def place(span: Span) -> str:
+    cell = "" if span.cell is None else f":cell {span.cell}"
+    return f"{shown(span.path)}{cell}:{span.line}"
+
+
+def finding_text(finding: Finding) -> str:
+    lines = [f"{finding.severity}[{finding.rule}]: {finding.message}"]
+    margin = " " * len(str(finding.line or 0))
+    if span := finding.span:
+        lines.append(f"{margin}--> {place(span)}:{span.column + 1}")
+        if span.excerpt.strip():
+            text, marks = _underlined(span)
+            lines += [f"{margin} |", f"{span.line} | {text}", f"{margin} | {marks}"]
+    if finding.help:
+        lines.append(f"{margin} = help: {finding.help}")
+    if finding.repaired:
+        lines.append(f"{margin} = note: `greenflag run` repairs this in transit")
+    return _printable("\n".join(lines))
+
+
+def as_text(verdict: Verdict) -> str:
+    blocks = [finding_text(finding) for finding in verdict.findings]
+    if verdict.unchecked:
+        blocks.append(_printable("\n".join(f"unchecked: {line}" for line in verdict.unchecked)))
+    return "\n\n".join([*blocks, _summary(verdict)])
+
+
+def as_json(verdict: Verdict) -> dict[str, Any]:
+    findings = [
+        {
+            "rule": finding.rule,
+            "severity": finding.severity,
+            "path": shown(finding.path) if finding.path else None,
+            "line": finding.line,
+            "cell": finding.cell,
+            "message": finding.message,
+            "help": finding.help,
+            "fixable": finding.fixable,
+        }
+        for finding in verdict.findings
+    ]
+    return {"format_version": FORMAT_VERSION, "findings": findings, "unchecked": list(verdict.unchecked)}
+
+
+def as_github(verdict: Verdict) -> str:
+    lines = []
+    for finding in verdict.findings:
+        properties: dict[str, object] = {"title": f"greenflag ({finding.rule})"}
+        message = f"{finding.message}\nhelp: {finding.help}"
+        if span := finding.span:
+            properties = {"file": shown(span.path), **properties}
+            if span.cell is None:
+                properties.update(line=span.line, endLine=span.end_line, col=span.column + 1)
+            else:  # GitHub counts the lines of a notebook's JSON, not of its cells.
+                message = f"cell {span.cell}, line {span.line}: {message}"
+        listed = ",".join(f"{key}={_escaped(str(value), ':,')}" for key, value in properties.items())
+        lines.append(f"::{finding.severity} {listed}::{_escaped(message)}")
+    lines += [f"::notice title=greenflag (unchecked)::{_escaped(line)}" for line in verdict.unchecked]
+    return _printable("\n".join(lines))
+
+
+def _summary(verdict: Verdict) -> str:
+    errors = len(verdict.errors)
+    counts = ((errors, "error"), (len(verdict.findings) - errors, "warning"))
+    parts = [f"{count} {noun}{'s' * (count > 1)}" for count, noun in counts if count]
+    text = f"Found {' and '.join(parts)}." if parts else "No faults found."
+    if fixable := sum(finding.fixable for finding in verdict.findings):
+        text += f" --fix mends {fixable}."
+    if verdict.unchecked:
+        text += f" {len(verdict.unchecked)} unchecked."
+    return text
+
+
+def _underlined(span: Span) -> tuple[str, str]:
+    text = span.excerpt.rstrip().replace("\t", " ")
+    start, end = span.column, span.end_column if span.end_line == span.line else len(text)
+    if len(text) > EXCERPT_WIDTH:
+        cut = max(0, start - EXCERPT_WIDTH // 3)
+        lead, tail = "..." * bool(cut), "..." * (cut + EXCERPT_WIDTH < len(text))
+        text = lead + text[cut : cut + EXCERPT_WIDTH] + tail
+        start, end = start - cut + len(lead), end - cut + len(lead)
+    return text, " " * _width(text[:start]) + "^" * max(1, _width(text[start:end]))
+
+
+def _width(text: str) -> int:
+    return sum(2 if unicodedata.east_asian_width(character) in "WF" else 1 for character in text)
+
+
+def _printable(text: str) -> str:
+    """A stranger's source must not drive the terminal."""
+    return _CONTROL.sub("?", text)
+
+
+def _escaped(text: str, also: str = "") -> str:
+    for character in "%\r\n" + also:
+        text = text.replace(character, f"%{ord(character):02X}")
+    return text

@@ -1,0 +1,178 @@
+"""Reading and writing attributes."""
+
+from __future__ import annotations
+
+import ast
+from typing import TYPE_CHECKING, Any
+
+from greenflag.preflight.reading import facts, imports, pure
+from greenflag.preflight.reading.command_line import Parser
+from greenflag.preflight.reading.containers import forget
+from greenflag.preflight.reading.handover import freeze
+from greenflag.preflight.reading.objects import (
+    OPEN,
+    Bound,
+    Class,
+    Function,
+    Instance,
+    Items,
+    Method,
+    Scope,
+    Super,
+    Table,
+)
+from greenflag.preflight.reading.program import Use
+from greenflag.preflight.reading.values import (
+    MISSING,
+    UNKNOWN,
+    Attribute,
+    Call,
+    Either,
+    Item,
+    Parameter,
+    Ref,
+    Slots,
+    Symbol,
+    maybe_missing,
+    when_present,
+)
+
+if TYPE_CHECKING:
+    from greenflag.preflight.reading.reader import Reader
+
+MAX_PATH = 600
+
+
+def get_attribute(reader: Reader, owner: Any, name: str, node: ast.AST) -> Any:
+    if isinstance(owner, Ref | Call | Attribute | Item | Parameter):
+        return _of_library(reader, owner, name, node)
+    if isinstance(owner, Instance):
+        return _of_instance(reader, owner, name, node)
+    if isinstance(owner, Scope):
+        return imports.member(reader, owner, name)
+    if isinstance(owner, Class):
+        return _of_class(owner, name)
+    if isinstance(owner, Super):
+        return _of_super(reader, owner, name, node)
+    if isinstance(owner, Either):
+        present = [option for option in owner.options if option is not None]
+        if len(present) == 1:
+            return reader.flow.perhaps(lambda: get_attribute(reader, present[0], name, node))
+        return reader.flow.fork(
+            *(lambda each=each: get_attribute(reader, each, name, node) for each in present)
+        )  # type: ignore[misc]
+    if isinstance(owner, facts.PythonVersion) and name in ("major", "minor"):
+        return owner[name == "minor"]
+    if pure.is_property(owner, name):
+        return pure.get_property(owner, name)
+    if isinstance(owner, Table | Items | Parser) or not isinstance(owner, Symbol):
+        return Method(owner, name)
+    return Attribute(UNKNOWN, name)
+
+
+def has_attribute(reader: Reader, owner: Any, name: str) -> bool | None:
+    if isinstance(owner, Ref):
+        return imports.exported(reader.world, f"{owner.name}.{name}") if "." not in owner.name else None
+    if isinstance(owner, Instance | Scope):
+        value = owner.slots.get(name, MISSING)
+        if (
+            value is MISSING
+            and isinstance(owner, Instance)
+            and owner.kind is None
+            and OPEN not in owner.slots
+        ):
+            return False
+        return None if maybe_missing(value) else True
+    return None
+
+
+def set_attribute(reader: Reader, owner: Any, target: ast.Attribute, value: Any) -> None:
+    write, name = reader.flow.write, target.attr
+    if isinstance(owner, Instance | Scope | Class):
+        write(owner.slots, name, value)
+        owner = getattr(owner, "base", None)
+    while isinstance(owner, Attribute):
+        owner, name = owner.base, f"{owner.attribute}.{name}"
+    if isinstance(owner, Call):
+        write(owner.assigned, name, freeze(reader, value, target))
+    elif isinstance(owner, Ref):
+        write(reader.patched, f"{owner.name}.{name}", value)
+    elif isinstance(owner, Either):
+        for option in owner.options:
+            reader.flow.perhaps(lambda each=option: set_attribute(reader, each, target, value))  # type: ignore[misc]
+
+
+def _of_library(reader: Reader, owner: Symbol, name: str, node: ast.AST) -> Any:
+    path = f"{owner.path}.{name}"
+    if len(path) > MAX_PATH:
+        return UNKNOWN
+    if isinstance(owner, Ref) and path in reader.patched:
+        return UNKNOWN if maybe_missing(reader.patched[path]) else reader.patched[path]
+    if isinstance(owner, Call) and name in owner.assigned:
+        value = owner.assigned[name]
+        return UNKNOWN if maybe_missing(value) or isinstance(value, list | dict) else value
+    if isinstance(node, ast.Attribute) and not path.startswith("?"):
+        reader.program.uses.append(Use(path, reader.site(node), node))
+    if isinstance(owner, Ref):
+        return facts.constant(reader, path)
+    return facts.attribute(reader, owner, name)
+
+
+def _bind(reader: Reader, member: Any, instance: Instance, node: ast.AST) -> Any:
+    if not isinstance(member, Function) or member.kind == "staticmethod":
+        return when_present(member)
+    if member.kind == "property":
+        return reader.call(member, node, instance)
+    return Bound(member, (instance.kind if member.kind == "classmethod" else instance,))
+
+
+def _of_instance(reader: Reader, instance: Instance, name: str, node: ast.AST) -> Any:
+    if name == "__dict__":
+        return as_dict(instance)
+    own = instance.slots.get(name, MISSING)
+    member = instance.kind.member(name) if instance.kind else MISSING
+    if own is not MISSING:
+        is_shadowed = maybe_missing(own) and (
+            member is not MISSING or instance.base or OPEN in instance.slots
+        )
+        return UNKNOWN if is_shadowed else when_present(own)
+    if member is not MISSING:
+        is_replaceable = OPEN in instance.slots and not isinstance(member, Function)
+        return UNKNOWN if is_replaceable else _bind(reader, member, instance, node)
+    return get_attribute(reader, instance.base, name, node) if instance.base else Attribute(UNKNOWN, name)
+
+
+def as_dict(instance: Instance) -> Table:
+    """`vars(instance)`: a view, so that writing to it changes the instance."""
+    if instance.kind and instance.kind.bases:
+        return Table(Slots({OPEN: True}))
+    return Table(instance.slots)
+
+
+def _of_class(kind: Class, name: str) -> Any:
+    member = kind.member(name)
+    if isinstance(member, Function) and member.kind == "classmethod":
+        return Bound(member, (kind,))
+    if member is not MISSING:
+        return UNKNOWN if any(base.startswith("enum.") for base in kind.bases) else when_present(member)
+    return kind.name if name == "__name__" else Attribute(UNKNOWN, name)
+
+
+def _of_super(reader: Reader, parent: Super, name: str, node: ast.AST) -> Any:
+    instance = parent.instance
+    member = instance.kind.member(name, after=parent.after) if instance.kind else MISSING
+    if member is not MISSING:
+        return _bind(reader, member, instance, node)
+    if name == "__init__":
+        return Method(instance, name)
+    return get_attribute(reader, instance.base, name, node) if instance.base else UNKNOWN
+
+
+def set_computed(reader: Reader, owner: Any, name: Any, value: Any, node: ast.AST) -> None:
+    """`setattr`."""
+    if isinstance(name, str):
+        set_attribute(reader, owner, ast.copy_location(ast.Attribute(ast.Constant(None), name), node), value)
+    elif isinstance(owner, Call):
+        reader.flow.write(owner.assigned, UNKNOWN, UNKNOWN)
+    else:
+        forget(reader, owner)

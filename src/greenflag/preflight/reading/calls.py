@@ -1,0 +1,168 @@
+"""Calls: into the user's functions and classes, which are read, or into libraries, which are recorded."""
+
+from __future__ import annotations
+
+import functools
+from typing import TYPE_CHECKING, Any
+
+from greenflag.preflight.reading import containers, models, parsers, pure
+from greenflag.preflight.reading.command_line import Parser
+from greenflag.preflight.reading.handover import record_call
+from greenflag.preflight.reading.objects import (
+    OPEN,
+    Bound,
+    Class,
+    Function,
+    Instance,
+    Items,
+    Method,
+    Passed,
+    Scope,
+    Table,
+)
+from greenflag.preflight.reading.values import (
+    MISSING,
+    UNKNOWN,
+    Attribute,
+    Either,
+    Keyword,
+    Ref,
+    Symbol,
+    either,
+)
+
+if TYPE_CHECKING:
+    from greenflag.preflight.reading.reader import Reader
+
+MAX_STACK = 20
+
+
+def call_value(reader: Reader, callee: Any, passed: Passed) -> Any:
+    if isinstance(callee, Function):
+        return _call_function(reader, callee, passed)
+    if isinstance(callee, Bound):
+        keywords = {**callee.keywords, **passed.keywords}
+        joined = Passed(passed.node, [*callee.args, *passed.args], keywords, callee.open or passed.open)
+        return call_value(reader, callee.function, joined)
+    if isinstance(callee, Class):
+        return _instantiate(reader, callee, passed)
+    if isinstance(callee, Method):
+        return _call_method(reader, callee.receiver, callee.name, passed)
+    if isinstance(callee, Either):
+        options = [option for option in callee.options if option is not None]
+        return reader.flow.fork(*(functools.partial(call_value, reader, each, passed) for each in options))
+    if isinstance(callee, Instance) and callee.kind:
+        for name in ("__call__", "forward"):
+            if isinstance(method := callee.kind.member(name), Function):
+                return call_value(reader, Bound(method, (callee,)), passed)
+    if isinstance(callee, Ref):
+        if callee.name.endswith(".__init__") and passed.args and isinstance(passed.args[0], Instance):
+            rest = Passed(passed.node, passed.args[1:], passed.keywords, passed.open)
+            return _set_up_base(reader, passed.args[0], rest)
+        result = models.call(reader, callee.name, passed)
+        if result is not NotImplemented:
+            return result
+    return _call_library(reader, callee, passed)
+
+
+def _call_library(reader: Reader, callee: Any, passed: Passed) -> Any:
+    name = callee.path if isinstance(callee, Symbol) else "?"
+    if name.endswith(".is_world_process_zero"):
+        return True
+    for value in (*passed.args, *(keyword.value for keyword in passed.keywords.values())):
+        if isinstance(value, Parser):
+            value.unknown = f"the parser is handed to {name if name != '?' else 'code that was not read'}"
+        elif name == "?" and isinstance(value, Table | Instance):
+            containers.forget(reader, value)
+    receiver = callee.base if isinstance(callee, Attribute) else None if isinstance(callee, Ref) else callee
+    return record_call(reader, name, passed, receiver)
+
+
+def _call_method(reader: Reader, receiver: Any, name: str, passed: Passed) -> Any:
+    if isinstance(receiver, Table):
+        return containers.call_table_method(reader, receiver, name, passed)
+    if isinstance(receiver, Items):
+        return containers.call_list_method(reader, receiver, name, passed)
+    if isinstance(receiver, Parser):
+        return parsers.call_method(reader, receiver, name, passed)
+    if isinstance(receiver, Instance):
+        return _set_up_base(reader, receiver, passed)
+    method = pure.method(receiver, name)
+    if method is None or passed.open:
+        return UNKNOWN
+    return pure.apply(method, *passed.args, **{key: passed.get(key) for key in passed.keywords})
+
+
+def _call_function(reader: Reader, function: Function, passed: Passed) -> Any:
+    if len(reader.stack) >= MAX_STACK or sum(each is function for each, _ in reader.stack) > 1:
+        return UNKNOWN
+    node, scope = function.node, Scope(function.scope)
+    scope.slots.update(_parameters(function, passed))
+    reader.stack.append((function, passed.args[0] if passed.args else None))
+    try:
+        with reader.inside(scope, function.cell), reader.flow.region("return", scope.slots) as region:
+            if isinstance(node.body, list):
+                reader.run(node.body)
+                region.results.append(None)
+            else:
+                region.results.append(reader.evaluate(node.body))
+    finally:
+        reader.stack.pop()
+    return either(region.results)
+
+
+def _parameters(function: Function, passed: Passed) -> dict[str, Any]:
+    spec = function.node.args
+    positional = [each.arg for each in (*spec.posonlyargs, *spec.args)]
+    values = dict(zip(positional, passed.args, strict=False))
+    rest = containers.keyword_table(passed)
+    for name in (*positional[len(values) :], *(each.arg for each in spec.kwonlyargs)):
+        default = UNKNOWN if function.wrapped else function.defaults.get(name, UNKNOWN)
+        values[name] = passed.get(name, None, default)
+        rest.slots.pop(name, None)
+    if spec.vararg:
+        values[spec.vararg.arg] = UNKNOWN if passed.open else tuple(passed.args[len(positional) :])
+    if spec.kwarg:
+        if function.wrapped:
+            rest.slots[OPEN] = True
+        values[spec.kwarg.arg] = rest
+    return values
+
+
+def _instantiate(reader: Reader, kind: Class, passed: Passed) -> Any:
+    instance = Instance(kind)
+    if any(base.endswith("ArgumentParser") for base in kind.bases):
+        return Parser(reader.site(passed.node), unknown=f"{kind.name} is a parser of the script's own")
+    if isinstance(initialise := kind.member("__init__"), Function):
+        call_value(reader, Bound(initialise, (instance,)), passed)
+    elif any(each.is_dataclass for each in kind.lineage()):
+        _fill_fields(reader, instance, kind, passed)
+    else:
+        _set_up_base(reader, instance, passed)
+    if kind.bases and not any(base.startswith(("transformers.", "torch.")) for base in kind.bases):
+        # A settings class from pydantic or the like fills its attributes in ways that are not read.
+        instance.slots[OPEN] = True
+    return instance
+
+
+def _fill_fields(reader: Reader, instance: Instance, kind: Class, passed: Passed) -> None:
+    fields, inherited = kind.fields, Passed(passed.node, passed.args, dict(passed.keywords), passed.open)
+    signature = reader.world.target.signature(kind.bases[0]) if kind.bases else None
+    for position, (name, field) in enumerate(fields.items()):
+        default = UNKNOWN if field.default is MISSING else field.default
+        instance.slots[name] = passed.get(name, None if kind.bases else position, default)
+        inherited.keywords.pop(name, None)
+        if signature and name in signature.names and field.site:
+            span = passed.keywords[name].span if name in passed.keywords else field.site.span
+            inherited.keywords[name] = Keyword(instance.slots[name], span)
+    _set_up_base(reader, instance, inherited)
+    if isinstance(finish := kind.member("__post_init__"), Function):
+        call_value(reader, Bound(finish, (instance,)), Passed(passed.node))
+
+
+def _set_up_base(reader: Reader, instance: Instance, passed: Passed) -> None:
+    bases = instance.kind.bases if instance.kind else []
+    if bases:
+        # With several library parents, which of them takes each keyword is unknown.
+        name = bases[0] if len(bases) == 1 else "?"
+        instance.base = record_call(reader, name, passed, subclass=instance.kind)

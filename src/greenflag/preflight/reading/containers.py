@@ -1,0 +1,232 @@
+"""Dicts and lists whose contents are partly known."""
+
+from __future__ import annotations
+
+import ast
+import operator
+from typing import TYPE_CHECKING, Any
+
+from greenflag.preflight.reading import environment, pure
+from greenflag.preflight.reading.objects import MAX_ITEMS, OPEN, Instance, Items, Passed, Table
+from greenflag.preflight.reading.values import (
+    MISSING,
+    UNKNOWN,
+    Attribute,
+    Call,
+    Either,
+    Item,
+    Keyword,
+    Parameter,
+    Ref,
+    Slots,
+    either,
+    maybe_missing,
+    options_of,
+    when_present,
+)
+
+if TYPE_CHECKING:
+    from greenflag.preflight.reading.reader import Reader
+
+_WRAPPERS = ("enumerate", "tqdm", "zip")
+_NEVER_EMPTY = ("range", "trange", "split", "DataLoader", "prepare", "count")
+
+
+def is_key(value: Any) -> bool:
+    return isinstance(value, str | int | float | None)
+
+
+def items_of(value: Any) -> tuple[Any, ...] | None:
+    """What iterating gives, or None if that is unknown."""
+    if isinstance(value, Items):
+        return value.items
+    if isinstance(value, Table):
+        unsure = value.open or any(maybe_missing(entry) for _, entry in value.entries())
+        return None if unsure else tuple(value.slots)
+    if isinstance(value, tuple | str | range) and not value[MAX_ITEMS:]:
+        return tuple(value)
+    return None
+
+
+def may_be_empty(value: Any) -> bool:
+    """Loops over epochs, batches and folds are taken to run. Any other unknown loop may not."""
+    if isinstance(value, range):
+        return not value
+    if isinstance(value, Call) and value.method in _WRAPPERS and value.args:
+        return not isinstance(value.args[0], list | tuple) and may_be_empty(value.args[0])
+    return not (isinstance(value, Call) and value.method in _NEVER_EMPTY)
+
+
+def contains(reader: Reader, container: Any, key: Any) -> bool | None:
+    if isinstance(container, Table) and is_key(key):
+        entry = _entry(reader, container, key)
+        return False if entry is MISSING else None if maybe_missing(entry) else True
+    if isinstance(container, Instance) and container.kind is None:
+        return contains(reader, Table(container.slots), key)
+    answer = pure.apply(operator.contains, container, key)
+    return answer if isinstance(answer, bool) else None
+
+
+def _entry(reader: Reader, table: Table, key: Any) -> Any:
+    if table is reader.environ:
+        return environment.entry(reader.world, table.slots, key)
+    entry = table.slots.get(key, MISSING)
+    return either([entry, UNKNOWN]) if table.open and maybe_missing(entry) else entry
+
+
+def get_item(reader: Reader, container: Any, key: Any, node: ast.AST) -> Any:
+    if isinstance(container, Table):
+        if not is_key(key):
+            return UNKNOWN
+        entry = _entry(reader, container, key)
+        if container is reader.environ:
+            environment.note_read(reader, key, entry, node, required=True)
+        if entry is MISSING:
+            reader.fail("KeyError")
+        return when_present(entry)
+    if isinstance(container, Items | tuple):
+        items = items_of(container)
+        if items is None or not isinstance(key, int | slice):
+            return UNKNOWN
+        try:
+            return (
+                Items(items[key]) if isinstance(key, slice) and isinstance(container, Items) else items[key]
+            )
+        except (IndexError, ValueError):
+            return UNKNOWN
+    if isinstance(container, Call) and is_key(key) and key in container.stored:
+        return container.stored[key]
+    if isinstance(container, Call | Item | Attribute | Parameter | Ref):
+        return Item(container, key if is_key(key) or isinstance(key, slice) else UNKNOWN)
+    return pure.apply(operator.getitem, container, key)
+
+
+def set_item(reader: Reader, container: Any, key: Any, value: Any, key_node: ast.AST) -> None:
+    from greenflag.preflight.reading.handover import freeze
+
+    write = reader.flow.write
+    if isinstance(container, Table) and is_key(key):
+        write(container.slots, key, value)
+        is_literal = isinstance(key_node, ast.Constant) and key_node.value == key
+        span = reader.cell.span(key_node)
+        container.origins[key] = Keyword(None, span, True, key_node if is_literal else None, reader.cell)
+    elif isinstance(container, Table | Items):
+        forget(reader, container)
+    elif isinstance(container, Call):
+        write(container.stored, key if is_key(key) else UNKNOWN, freeze(reader, value, key_node))
+    elif isinstance(container, Parameter) and reader.parameter_writes:
+        reader.parameter_writes[-1][key if is_key(key) else UNKNOWN] = freeze(reader, value, key_node)
+    elif isinstance(container, Either):
+        for option in container.options:
+            forget(reader, option)
+
+
+def forget(reader: Reader, value: Any) -> None:
+    """Something unknown may have changed this value in any way."""
+    for option in options_of(value):
+        if isinstance(option, Items):
+            reader.flow.write(option.slots, "items", UNKNOWN)
+        elif isinstance(option, Table | Instance):
+            for key in [key for key in option.slots if key is not OPEN and option is not reader.environ]:
+                reader.flow.write(option.slots, key, Either((MISSING, UNKNOWN)))
+            reader.flow.write(option.slots, OPEN, True)
+
+
+def copy_table(table: Table) -> Table:
+    return Table(Slots(table.slots), dict(table.origins))
+
+
+def as_table(value: Any) -> Table:
+    """A mapping or a list of pairs as a table, which is open where the value is unknown."""
+    if isinstance(value, Table):
+        return value
+    table = Table()
+    if isinstance(value, Either):
+        tables = [as_table(option) for option in value.options]
+        for each in tables:
+            table.origins.update(each.origins)
+            table.slots.update(
+                {key: either(one.slots.get(key, MISSING) for one in tables) for key in each.slots}
+            )
+        return table
+    pairs = items_of(value)
+    for pair in (UNKNOWN,) if pairs is None else pairs:
+        parts = items_of(pair)
+        if parts and len(parts) == 2 and is_key(parts[0]):
+            table.slots[parts[0]] = parts[1]
+        else:
+            table.slots[OPEN] = True
+    return table
+
+
+def keyword_table(passed: Passed) -> Table:
+    slots = Slots(
+        {
+            name: each.value if each.certain else either([MISSING, each.value])
+            for name, each in passed.keywords.items()
+        }
+    )
+    if passed.open:
+        slots[OPEN] = True
+    return Table(slots, dict(passed.keywords))
+
+
+def update(reader: Reader, table: Table, other: Any) -> None:
+    source = as_table(other)
+    if source.open:
+        for key, entry in table.entries() if table is not reader.environ else ():
+            reader.flow.write(table.slots, key, either([entry, UNKNOWN]))
+        reader.flow.write(table.slots, OPEN, True)
+    for key, entry in source.entries():
+        if maybe_missing(entry):
+            entry = either([table.slots.get(key, MISSING), when_present(entry)])
+        reader.flow.write(table.slots, key, entry)
+    table.origins.update(source.origins)
+
+
+def extend(reader: Reader, target: Items, more: Any) -> None:
+    before, after = target.items, items_of(more)
+    reader.flow.write(target.slots, "items", UNKNOWN if before is None or after is None else before + after)
+
+
+def call_table_method(reader: Reader, table: Table, name: str, passed: Passed) -> Any:
+    key, default = passed.get("key", 0, UNKNOWN), passed.get("default", 1)
+    if name in ("get", "pop", "setdefault") and is_key(key):
+        entry = _entry(reader, table, key)
+        if table is reader.environ:
+            environment.note_read(reader, key, entry, passed.node, required=False)
+        value = either(default if option is MISSING else option for option in options_of(entry))
+        if name == "pop":
+            reader.flow.write(table.slots, key, MISSING)
+        elif name == "setdefault" and maybe_missing(entry):
+            set_item(reader, table, key, value, next(iter(getattr(passed.node, "args", ())), passed.node))
+        return value
+    if name == "update":
+        for other in (*passed.args[:1], keyword_table(passed)):
+            update(reader, table, other)
+        return None
+    if name == "copy":
+        return Table(Slots({OPEN: True})) if table is reader.environ else copy_table(table)
+    if name in ("items", "keys", "values"):
+        if table is reader.environ or items_of(table) is None:
+            return UNKNOWN
+        part = {"items": slice(None), "keys": 0, "values": 1}[name]
+        return Items(pair[part] for pair in table.entries())  # type: ignore[call-overload]
+    if name != "get":
+        forget(reader, table)
+    return UNKNOWN
+
+
+def call_list_method(reader: Reader, target: Items, name: str, passed: Passed) -> Any:
+    items, first = target.items, passed.get("", 0, UNKNOWN)
+    if name in ("append", "extend") or (name == "add" and contains(reader, target, first) is False):
+        extend(reader, target, first if name == "extend" else (first,))
+    elif name == "insert" and items is not None and isinstance(first, int) and len(passed.args) == 2:
+        reader.flow.write(target.slots, "items", (*items[:first], passed.args[1], *items[first:]))
+    elif name == "copy":
+        return Items(items)
+    elif name in ("index", "count"):
+        return pure.apply(getattr(list, name), target, first)
+    else:
+        forget(reader, target)
+    return UNKNOWN

@@ -1,0 +1,84 @@
+"""`def`, `lambda` and `class`."""
+
+from __future__ import annotations
+
+import ast
+from typing import TYPE_CHECKING, Any
+
+from greenflag.preflight.reading.handover import freeze
+from greenflag.preflight.reading.objects import Bound, Class, Field, Function, FunctionNode, Instance, Scope
+from greenflag.preflight.reading.values import MISSING, UNKNOWN, Call, Symbol
+
+if TYPE_CHECKING:
+    from greenflag.preflight.reading.reader import Reader
+
+_KINDS = {
+    "builtins.staticmethod": "staticmethod",
+    "builtins.classmethod": "classmethod",
+    "builtins.property": "property",
+    "functools.cached_property": "property",
+}
+_TRANSPARENT = ("functools.", "torch.", "contextlib.", "abc.", "typing.")
+
+
+def define_function(reader: Reader, node: FunctionNode) -> Any:
+    spec = node.args
+    positional = [*spec.posonlyargs, *spec.args]
+    pairs = [
+        *zip(positional[len(positional) - len(spec.defaults) :], spec.defaults, strict=True),
+        *zip(spec.kwonlyargs, spec.kw_defaults, strict=True),
+    ]
+    defaults = {name.arg: reader.evaluate(default) for name, default in pairs if default}
+    scope = reader.scope.parent if reader.scope.is_class and reader.scope.parent else reader.scope
+    result: Any = Function(node, scope, reader.cell, defaults)
+    for written in reversed(getattr(node, "decorator_list", ())):
+        decorator = reader.evaluate(written)
+        path = decorator.path if isinstance(decorator, Symbol) else "?"
+        if isinstance(decorator, Function | Bound | Class | Instance):
+            result = reader.call(decorator, written, result)
+        elif isinstance(result, Function) and path in _KINDS:
+            result.kind = _KINDS[path]
+        elif isinstance(result, Function) and not path.startswith(_TRANSPARENT):
+            result.wrapped = True
+            if path.endswith((".command()", ".callback()", ".command")) and not path.startswith("click."):
+                reader.flow.perhaps(lambda each=result, at=written: reader.call(each, at))  # type: ignore[misc]
+    return result
+
+
+def define_class(reader: Reader, node: ast.ClassDef) -> Class:
+    parents = [reader.evaluate(base) for base in node.bases]
+    scope = Scope(reader.scope, is_class=True)
+    kind = Class(node.name, parents, scope.slots, reader.site(node), reader.cell)
+    kind.is_dataclass = any("dataclass" in ast.unparse(each) for each in node.decorator_list)
+    with reader.inside(scope, reader.cell):
+        reader.run(node.body)
+    for member in scope.slots.values():
+        if isinstance(member, Function) and member.owner is None:
+            member.owner = kind
+    for statement in node.body if kind.is_dataclass else ():
+        if isinstance(statement, ast.AnnAssign) and isinstance(statement.target, ast.Name):
+            _add_field(reader, kind, statement.target, ast.unparse(statement.annotation).strip("'\""))
+    reader.program.classes.append(kind)
+    return kind
+
+
+def _add_field(reader: Reader, kind: Class, target: ast.Name, annotation: str) -> None:
+    name = target.id
+    default, aliases = kind.slots.get(name, MISSING), ()
+    if isinstance(default, Call):
+        declared, default = default, UNKNOWN
+        del kind.slots[name]
+        if declared.method in ("field", "HfArg"):
+            if declared.get("init") is False:
+                return
+            default = declared.get("default", None, UNKNOWN if declared.get("default_factory") else MISSING)
+            metadata = declared.get("metadata")
+            aliases = (
+                declared.get("aliases") or (isinstance(metadata, dict) and metadata.get("aliases")) or ()
+            )
+        if isinstance(default, list | dict):
+            default = UNKNOWN
+    if "ClassVar" not in annotation:
+        listed = freeze(reader, aliases, target)
+        names = tuple(map(str, listed)) if isinstance(listed, list | tuple) else (str(listed),)
+        kind.own_fields[name] = Field(name, annotation, default, names, reader.site(target))

@@ -1,0 +1,116 @@
+"""Calls into libraries: records each one with its arguments as they stand, and reads what it calls back."""
+
+from __future__ import annotations
+
+import ast
+import dataclasses
+import re
+from typing import TYPE_CHECKING, Any
+
+from greenflag.preflight.reading import environment
+from greenflag.preflight.reading.objects import Bound, Class, Function, Instance, Items, Passed, Table
+from greenflag.preflight.reading.values import (
+    UNKNOWN,
+    Call,
+    Callback,
+    Either,
+    Entries,
+    Parameter,
+    maybe_missing,
+)
+
+if TYPE_CHECKING:
+    from greenflag.preflight.reading.reader import Reader
+
+MAX_DEPTH = 6
+_DEEP_NAME = re.compile(
+    r"(transformers|datasets)(?:\.[a-z_0-9]+)+(\.(?:[A-Z]|load_(?:from_disk|dataset)$).*)"
+)
+_ALWAYS_CALLS = ("map", "spawn", "notebook_launcher", "Fire", "run", "optimize")
+
+
+def record_call(
+    reader: Reader, name: str, passed: Passed, receiver: Any = None, subclass: Class | None = None
+) -> Call:
+    if deep := _DEEP_NAME.fullmatch(name):
+        name = deep[1] + deep[2]
+    certain = name.rpartition(".")[2] in _ALWAYS_CALLS
+    args = [freeze(reader, value, passed.node, certain) for value in passed.args]
+    keywords = {
+        key: dataclasses.replace(keyword, value=freeze(reader, keyword.value, passed.node, certain))
+        for key, keyword in passed.keywords.items()
+    }
+    site, variable = reader.site(passed.node), environment.snapshot(reader)
+    call = Call(name, args, keywords, site, passed.node, variable, receiver, passed.open, subclass)
+    call.order = len(reader.program.calls)
+    reader.program.calls.append(call)
+    return call
+
+
+def freeze(reader: Reader, value: Any, node: ast.AST, certain: bool = False, depth: int = 0) -> Any:
+    """A value as rules see it. `certain` says that a function among them is sure to be called."""
+
+    def inner(part: Any) -> Any:
+        reader.step()
+        return freeze(reader, part, node, False, depth + 1) if depth < MAX_DEPTH else UNKNOWN
+
+    if isinstance(value, Table):
+        entries = Entries()
+        entries.open = value.open or value is reader.environ
+        entries.spans = {key: origin.span for key, origin in value.origins.items()}
+        for key, entry in value.entries():
+            entries[key] = UNKNOWN if maybe_missing(entry) else inner(entry)
+            entries.open = entries.open or maybe_missing(entry)
+        return entries
+    if isinstance(value, Items):
+        return UNKNOWN if value.items is None else [inner(item) for item in value.items]
+    if isinstance(value, tuple):
+        return tuple(map(inner, value))
+    if isinstance(value, Either):
+        return Either(tuple(map(inner, value.options)))
+    if isinstance(value, Function | Bound):
+        return _callback(reader, value, node, certain)
+    if isinstance(value, Instance):
+        _read_methods(reader, value, node)
+        return value.base or value
+    return value
+
+
+def _callback(reader: Reader, value: Function | Bound, node: ast.AST, certain: bool) -> Any:
+    from greenflag.preflight.reading.calls import call_value
+
+    function = value.function if isinstance(value, Bound) else value
+    if not isinstance(function, Function):
+        return UNKNOWN
+    spec = function.node.args
+    bound = value if isinstance(value, Bound) else Bound(value, ())
+    names = [each.arg for each in (*spec.posonlyargs, *spec.args)][len(bound.args) :]
+    parameters = [Parameter(index) for index, name in enumerate(names[:1]) if name not in bound.keywords]
+    first_call = len(reader.program.calls)
+    writes: dict[Any, Any] = {}
+
+    def read() -> Any:
+        return freeze(
+            reader, call_value(reader, value, Passed(node, list(parameters), open=True)), node, depth=1
+        )
+
+    if len(reader.parameter_writes) > MAX_DEPTH:
+        return UNKNOWN
+    reader.parameter_writes.append(writes)
+    try:
+        returns = reader.flow.perhaps(read, certain=certain)
+    finally:
+        reader.parameter_writes.pop()
+    return Callback(function.node, returns, reader.program.calls[first_call:], writes)
+
+
+def _read_methods(reader: Reader, instance: Instance, node: ast.AST) -> None:
+    """A library may call the methods of an object that it is given."""
+    if instance.kind is None or instance.handed_over:
+        return
+    instance.handed_over = True
+    for name in instance.kind.methods:
+        is_hook = name in ("__call__", "__getitem__", "__iter__") or (instance.kind.bases and name[0] != "_")
+        method = instance.kind.member(name)
+        if is_hook and isinstance(method, Function) and method.kind == "plain":
+            _callback(reader, Bound(method, (instance,)), node, False)

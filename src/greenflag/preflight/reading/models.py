@@ -1,0 +1,250 @@
+"""Library functions whose results decide what a script goes on to do."""
+
+from __future__ import annotations
+
+import json
+import math
+import posixpath
+from collections.abc import Callable
+from pathlib import PurePosixPath
+from typing import TYPE_CHECKING, Any
+
+from packaging.version import Version
+
+from greenflag.preflight.reading import attributes, containers, imports, operators, parsers, pure, shell
+from greenflag.preflight.reading.handover import record_call
+from greenflag.preflight.reading.objects import OPEN, Bound, Instance, Items, Passed, Super, Table
+from greenflag.preflight.reading.statements import leave_program
+from greenflag.preflight.reading.values import SOME_TEXT, UNKNOWN, Ref, Slots, Symbol, either
+
+if TYPE_CHECKING:
+    from greenflag.preflight.reading.reader import Reader
+
+Model = Callable[["Reader", Passed], Any]
+
+
+def _to_bool(text: str) -> int:
+    return {
+        **dict.fromkeys(["y", "yes", "t", "true", "on", "1"], 1),
+        **dict.fromkeys(["n", "no", "f", "false", "off", "0"], 0),
+    }[text.lower()]
+
+
+_PURE: dict[str, Callable[..., Any]] = {
+    **{f"builtins.{each.__name__}": each for each in (abs, all, any, float, int, max, min, range, set, str)},
+    **{f"builtins.{each.__name__}": each for each in (enumerate, reversed, sorted, zip)},
+    **{f"os.path.{name}": getattr(posixpath, name) for name in ("basename", "dirname", "join", "normpath")},
+    **dict.fromkeys(
+        ("os.path.abspath", "os.path.realpath"), lambda path: path if path[0] == "/" else UNKNOWN
+    ),
+    **dict.fromkeys(("pathlib.Path", "pathlib.PurePath", "pathlib.PosixPath"), PurePosixPath),
+    **dict.fromkeys(("packaging.version.parse", "packaging.version.Version"), Version),
+    **dict.fromkeys(("pkg_resources.parse_version", "transformers.utils.version.parse"), Version),
+    "distutils.util.strtobool": _to_bool,
+    "json.loads": json.loads,
+    "math.ceil": math.ceil,
+    "math.floor": math.floor,
+    "os.fspath": str,
+}
+_TYPES = {f"builtins.{each.__name__}": each for each in (bool, dict, float, int, list, str, tuple)}
+_MODELS: dict[str, Model] = {}
+
+
+def call(reader: Reader, name: str, passed: Passed) -> Any:
+    """The function's result, or NotImplemented to have the call recorded like any other."""
+    if name in _MODELS:
+        return _MODELS[name](reader, passed)
+    if name in _PURE and not passed.open:
+        result = pure.apply(_PURE[name], *passed.args, **{key: passed.get(key) for key in passed.keywords})
+        return NotImplemented if result is UNKNOWN else result
+    if name.startswith("transformers.") and name.endswith(".HfArgumentParser"):
+        return parsers.dataclass_parser(reader, passed)
+    return NotImplemented
+
+
+def models(*names: str) -> Callable[[Model], Model]:
+    def register(model: Model) -> Model:
+        _MODELS.update(dict.fromkeys(names, model))
+        return model
+
+    return register
+
+
+def _first(passed: Passed) -> Any:
+    return passed.args[0] if passed.args else UNKNOWN
+
+
+def _answer(answer: bool | None) -> Any:
+    return UNKNOWN if answer is None else answer
+
+
+models("sys.exit", "builtins.exit", "builtins.quit", "os._exit")(leave_program)
+models("argparse.ArgumentParser")(parsers.argument_parser)
+models("transformers.HfArgumentParser", "trl.TrlParser")(parsers.dataclass_parser)
+models("builtins.__magic__")(shell.run_magic)
+models("os.system", "os.popen", *(f"subprocess.{each}" for each in shell.SUBPROCESS))(shell.run_process)
+models("os.chdir")(lambda reader, passed: shell.change_folder(reader, _first(passed)))
+models("importlib.import_module")(imports.import_by_name)
+models("builtins.print")(lambda reader, passed: None)
+models("sys.stdin.isatty", "sys.stdout.isatty")(lambda reader, passed: False)
+models("builtins.bool")(lambda reader, passed: _answer(operators.truth(_first(passed))))
+
+
+@models("builtins.dict", "collections.OrderedDict")
+def _dict(reader: Reader, passed: Passed) -> Any:
+    containers.call_table_method(reader, table := Table(), "update", passed)
+    return table
+
+
+@models("builtins.list")
+def _list(reader: Reader, passed: Passed) -> Any:
+    items = containers.items_of(_first(passed)) if passed.args or passed.open else ()
+    return NotImplemented if items is None else Items(items)
+
+
+@models("builtins.tuple")
+def _tuple(reader: Reader, passed: Passed) -> Any:
+    items = containers.items_of(_first(passed))
+    return UNKNOWN if items is None else items
+
+
+@models("builtins.len")
+def _len(reader: Reader, passed: Passed) -> Any:
+    items = None if _first(passed) is reader.environ else containers.items_of(_first(passed))
+    return NotImplemented if items is None else len(items)
+
+
+@models("builtins.map")
+def _map(reader: Reader, passed: Passed) -> Any:
+    items = containers.items_of(passed.args[1]) if len(passed.args) == 2 else None
+    if items is None or len(items) > 16:
+        return NotImplemented
+    return Items([reader.call(passed.args[0], passed.node, item) for item in items])
+
+
+@models("builtins.isinstance")
+def _isinstance(reader: Reader, passed: Passed) -> Any:
+    value, kinds = _first(passed), passed.get("", 1, UNKNOWN)
+    names = [each.name if isinstance(each, Ref) else "?" for each in containers.items_of(kinds) or [kinds]]
+    if isinstance(value, Symbol) or not all(name in _TYPES for name in names):
+        return UNKNOWN
+    return isinstance(value, tuple(_TYPES[name] for name in names))
+
+
+@models("builtins.hasattr")
+def _hasattr(reader: Reader, passed: Passed) -> Any:
+    name = passed.get("", 1)
+    return (
+        _answer(attributes.has_attribute(reader, _first(passed), name)) if isinstance(name, str) else UNKNOWN
+    )
+
+
+@models("builtins.getattr")
+def _getattr(reader: Reader, passed: Passed) -> Any:
+    owner, name = _first(passed), passed.get("", 1)
+    if not isinstance(name, str):
+        return UNKNOWN
+    present = attributes.has_attribute(reader, owner, name) if len(passed.args) > 2 else True
+    if present is False:
+        return passed.args[2]
+    value = attributes.get_attribute(reader, owner, name, passed.node)
+    return value if present else either([value, passed.args[2], UNKNOWN])
+
+
+@models("builtins.setattr")
+def _setattr(reader: Reader, passed: Passed) -> None:
+    attributes.set_computed(
+        reader, _first(passed), passed.get("", 1), passed.get("", 2, UNKNOWN), passed.node
+    )
+
+
+@models("builtins.vars")
+def _vars(reader: Reader, passed: Passed) -> Any:
+    return attributes.as_dict(owner) if isinstance(owner := _first(passed), Instance) else UNKNOWN
+
+
+@models("builtins.exec")
+def _exec(reader: Reader, passed: Passed) -> Any:
+    variables = reader.scope.module.slots
+    for name in [name for name, value in variables.items() if not isinstance(value, Symbol)]:
+        if not name.startswith("__"):
+            reader.bind(name, UNKNOWN)
+    reader.program.gaps.append(("the code that is given to exec", reader.cell.span(passed.node)))
+
+
+@models("builtins.super")
+def _super(reader: Reader, passed: Passed) -> Any:
+    function, instance = reader.stack[-1] if reader.stack else (None, None)
+    return (
+        Super(instance, function.owner)
+        if function and function.owner and isinstance(instance, Instance)
+        else UNKNOWN
+    )
+
+
+@models("copy.copy", "copy.deepcopy")
+def _copy(reader: Reader, passed: Passed) -> Any:
+    value = _first(passed)
+    if isinstance(value, Table):
+        return containers.copy_table(value)
+    return Items(value.items) if isinstance(value, Items) else NotImplemented
+
+
+@models("functools.partial")
+def _partial(reader: Reader, passed: Passed) -> Any:
+    return Bound(_first(passed), tuple(passed.args[1:]), passed.keywords, passed.open)
+
+
+@models("argparse.Namespace", "types.SimpleNamespace")
+def _namespace(reader: Reader, passed: Passed) -> Any:
+    return Instance(None, containers.keyword_table(passed).slots)
+
+
+@models("os.getenv", "os.environ.get")
+def _getenv(reader: Reader, passed: Passed) -> Any:
+    return containers.call_table_method(reader, reader.environ, "get", passed)
+
+
+@models("dotenv.load_dotenv", "greenflag.unattended")
+def _sets_variables(reader: Reader, passed: Passed) -> Any:
+    reader.flow.write(reader.environ.slots, OPEN, True)
+    return NotImplemented
+
+
+@models("importlib.metadata.version", "importlib_metadata.version")
+def _version(reader: Reader, passed: Passed) -> Any:
+    name, target = _first(passed), reader.world.target
+    if not isinstance(name, str):
+        return UNKNOWN
+    if target.has(name) is False:
+        reader.fail("PackageNotFoundError")
+    return str(version) if (version := target.version(name)) else UNKNOWN
+
+
+@models("importlib.util.find_spec")
+def _find_spec(reader: Reader, passed: Passed) -> Any:
+    name = _first(passed)
+    present = imports.is_importable(reader, name) if isinstance(name, str) else None
+    return UNKNOWN if present is None else SOME_TEXT if present else None
+
+
+@models("torch.cuda.is_available")
+def _has_gpu(reader: Reader, passed: Passed) -> Any:
+    count = reader.world.target.machine.gpus
+    return UNKNOWN if count is None else count > 0
+
+
+@models("torch.cuda.get_device_capability")
+def _capability(reader: Reader, passed: Passed) -> Any:
+    return gpu.capability if (gpu := reader.world.target.machine.gpu) else UNKNOWN
+
+
+@models("inspect.signature")
+def _signature(reader: Reader, passed: Passed) -> Any:
+    owner = _first(passed)
+    name = owner.name.removesuffix(".__init__") if isinstance(owner, Ref) else "?"
+    target = reader.world.target
+    signature = target.signature(name) if target.version(name.partition(".")[0]) else None
+    if signature is None or signature.open:
+        return record_call(reader, "inspect.signature", passed)
+    return Instance(None, Slots(parameters=Table(Slots(dict.fromkeys(sorted(signature.names), UNKNOWN)))))

@@ -1,0 +1,131 @@
+"""The abstract interpreter: walks a script's syntax trees and records what it would do."""
+
+from __future__ import annotations
+
+import ast
+import builtins
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+from greenflag.preflight.reading import expressions, statements
+from greenflag.preflight.reading.calls import call_value
+from greenflag.preflight.reading.command_line import initial_argv
+from greenflag.preflight.reading.flow import Flow, Leave, handles
+from greenflag.preflight.reading.imports import exported
+from greenflag.preflight.reading.objects import Function, Items, Passed, Scope, Table
+from greenflag.preflight.reading.program import Program, Site
+from greenflag.preflight.reading.sources import Cell, Source
+from greenflag.preflight.reading.values import MISSING, UNKNOWN, Ref, Slots, maybe_missing, when_present
+from greenflag.preflight.reading.world import World
+
+MAX_STEPS = 300_000
+_TRAINING = ("*Trainer().train", "*.backward")
+
+
+class OutOfSteps(Exception):
+    """The script takes more reading than a check allows."""
+
+
+def read_program(source: Source, world: World) -> Program:
+    reader = Reader(source, world)
+    try:
+        with suppress(Leave):
+            reader.run_source(source, reader.scope)
+    except (OutOfSteps, RecursionError):
+        reader.program.gaps.append(("the rest of the script, which is too long or too deep to follow", None))
+    # A job is launched in order to train, so an early return that would skip all training is not taken.
+    if training := reader.program.calls_to(*_TRAINING):
+        for doubt in set.intersection(*(set(call.site.doubts) for call in training)):
+            doubt.waived = True
+    return reader.program
+
+
+class Reader:
+    def __init__(self, source: Source, world: World) -> None:
+        self.world = world
+        self.program = Program()
+        self.flow = Flow()
+        self.steps = 0
+        self.cell = source.cells[0] if source.cells else Cell(source.path, 1, "", "")
+        self.scope = Scope(folder=source.path.parent)
+        self.scope.slots.update(__name__="__main__", __file__=str(source.path))
+        self.stack: list[tuple[Function, Any]] = []
+        """The functions being read, each with its first argument."""
+        self.folder: Path | None = world.folder
+        self.modules: dict[Path, Scope] = {}
+        self.search_path = Items([str(source.path.parent)])
+        self.unread_folders = False
+        self.environ = Table(Slots(world.variables))
+        self.argv = initial_argv(source.path, world)
+        self.first_argv = self.argv.slots["items"]
+        self.parameter_writes: list[dict[Any, Any]] = []
+        self.patched = Slots()
+        """Library attributes that the script has replaced, by dotted name."""
+
+    def run_source(self, source: Source, scope: Scope) -> None:
+        self.program.sources.append(source)
+        if not self.flow.certain or handles(self.flow.handlers, "SyntaxError"):
+            self.program.unsure_sources.append(source)
+        for cell in source.cells:
+            if cell.tree:
+                with self.inside(scope, cell):
+                    self.run(cell.tree.body)
+
+    def run(self, body: Sequence[ast.stmt]) -> None:
+        for statement in body:
+            self.step()
+            statements.execute(self, statement)
+
+    def evaluate(self, node: ast.AST | None) -> Any:
+        self.step()
+        return None if node is None else expressions.evaluate(self, node)
+
+    def call(self, callee: Any, node: ast.AST, *args: Any) -> Any:
+        return call_value(self, callee, Passed(node, list(args)))
+
+    def step(self) -> None:
+        self.steps += 1
+        if self.steps > MAX_STEPS:
+            raise OutOfSteps
+
+    @property
+    def is_hurried(self) -> bool:
+        """Loops are read once instead of turn by turn, so that the end of the script is reached."""
+        return self.steps > MAX_STEPS // 6
+
+    @contextmanager
+    def inside(self, scope: Scope, cell: Cell) -> Iterator[None]:
+        before = self.scope, self.cell
+        self.scope, self.cell = scope, cell
+        try:
+            yield
+        finally:
+            self.scope, self.cell = before
+
+    def site(self, node: ast.AST) -> Site:
+        return Site(self.cell, node, bool(self.flow.undecided), self.flow.doubts, self.flow.handlers)
+
+    def fail(self, exception: str) -> None:
+        """Raise where the script expects it. Otherwise read on, so that one check finds every fault."""
+        if handles(self.flow.handlers, exception):
+            raise Leave("raise", exception)
+
+    def bind(self, name: str, value: Any) -> None:
+        self.flow.write(self.scope.outer.get(name, self.scope).slots, name, value)
+
+    def look_up(self, name: str) -> Any:
+        scope: Scope | None = self.scope.outer.get(name, self.scope)
+        while scope:
+            value = scope.slots.get(name, MISSING)
+            if value is not MISSING:
+                shadows = maybe_missing(value) and hasattr(builtins, name)
+                return UNKNOWN if shadows else when_present(value)
+            scope = scope.parent
+        if hasattr(builtins, name) or name in ("get_ipython", "display", "exit", "quit", "__magic__"):
+            return Ref(f"builtins.{name}")
+        stars = self.scope.module.stars
+        return (
+            Ref(f"{stars[-1]}.{name}") if stars and exported(self.world, f"{stars[-1]}.{name}") else UNKNOWN
+        )

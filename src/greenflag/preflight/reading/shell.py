@@ -1,0 +1,106 @@
+"""A notebook's magics, and the commands that a script starts."""
+
+from __future__ import annotations
+
+import dataclasses
+import os
+import re
+import shlex
+from pathlib import Path, PurePath
+from typing import TYPE_CHECKING, Any
+
+from greenflag.preflight.reading import containers, imports
+from greenflag.preflight.reading.magics import Magic
+from greenflag.preflight.reading.objects import OPEN, Passed
+from greenflag.preflight.reading.program import Command
+from greenflag.preflight.reading.sources import Cell, Source
+from greenflag.preflight.reading.values import SOME_TEXT, UNKNOWN
+
+if TYPE_CHECKING:
+    from greenflag.preflight.reading.reader import Reader
+
+SUBPROCESS = ("run", "call", "check_call", "check_output", "Popen", "getoutput")
+_VARIABLE = re.compile(r"\{(sys\.executable|\w+)\}|\$(\w+)")
+
+
+def run_magic(reader: Reader, passed: Passed) -> Any:
+    index = passed.get("", 0)
+    if not isinstance(index, int) or not 0 <= index < len(reader.cell.magics):
+        return UNKNOWN
+    magic = reader.cell.magics[index]
+    text = _filled(reader, magic.text)
+    if magic.body is not None:
+        _run_cell_magic(reader, magic, text, passed)
+    elif magic.name in ("system", "sx"):
+        _record(reader, text, passed, magic.line)
+    elif magic.name in ("pip", "pip3", "conda", "mamba", "micromamba", "uv"):
+        _record(reader, f"{magic.name} {text}", passed, magic.line)
+    elif magic.name in ("env", "set_env") and (setting := re.fullmatch(r"(\w+)(?:\s*=\s*|\s+)(.*)", text)):
+        value = SOME_TEXT if re.search(r"[{$]", setting[2]) else setting[2]
+        reader.flow.write(reader.environ.slots, setting[1], value)
+    elif magic.name == "dotenv":
+        reader.flow.write(reader.environ.slots, OPEN, True)
+    elif magic.name == "cd":
+        change_folder(reader, text.removeprefix("-q ").strip("'\""))
+        containers.extend(reader, reader.search_path, (str(reader.folder) if reader.folder else UNKNOWN,))
+    elif magic.name == "run":
+        _run_file(reader, text, passed)
+    return UNKNOWN
+
+
+def run_process(reader: Reader, passed: Passed) -> Any:
+    command = passed.get("args", 0)
+    if not isinstance(command, str):
+        words = containers.items_of(command) or ()
+        command = shlex.join(
+            str(word) if isinstance(word, str | int | PurePath) else "$UNKNOWN" for word in words
+        )
+    _record(reader, command, passed)
+    return NotImplemented
+
+
+def change_folder(reader: Reader, folder: Any) -> None:
+    known = isinstance(folder, str | PurePath) and reader.folder and reader.flow.certain
+    reader.folder = Path(os.path.normpath(os.path.join(reader.folder or "", folder))) if known else None
+
+
+def _filled(reader: Reader, text: str) -> str:
+    def value(match: re.Match[str]) -> str:
+        found = "python" if match[1] == "sys.executable" else reader.look_up(match[1] or match[2])
+        return str(found) if isinstance(found, str | int | float | PurePath) else match[0]
+
+    return _VARIABLE.sub(value, text)
+
+
+def _record(reader: Reader, text: str, passed: Passed, line: int | None = None) -> None:
+    site = reader.site(passed.node)
+    if line is not None:
+        site = dataclasses.replace(site, line=line)
+    if re.search(r"\b(git clone|unzip|tar|wget|curl|cp|gdown)\b", text):
+        reader.unread_folders = True
+    reader.program.commands.append(Command(text, site, len(reader.program.calls)))
+
+
+def _run_cell_magic(reader: Reader, magic: Magic, text: str, passed: Passed) -> None:
+    body = magic.body or ""
+    if magic.name in ("bash", "sh", "shell", "system", "!") or (magic.name, text) == ("script", "bash"):
+        for offset, line in enumerate(body.split("\n"), 1):
+            if line.strip() and not line.lstrip().startswith("#"):
+                _record(reader, line.strip(), passed, magic.line + offset)
+    elif magic.name in ("writefile", "file") and text and reader.folder:
+        path = Path(os.path.normpath(reader.folder / text.split()[-1].strip("'\"")))
+        if path.suffix == ".py":
+            cell = Cell(reader.cell.path, reader.cell.number, reader.cell.text, "\n" * magic.line + body)
+            reader.program.written_files[path] = Source(path, [cell])
+
+
+def _run_file(reader: Reader, text: str, passed: Passed) -> None:
+    """`%run helpers.py` defines its names in the notebook."""
+    words = [word.strip("'\"") for word in text.split() if word != "-i"]
+    source = (
+        imports.source_at(reader, reader.folder / words[0]) if reader.folder and len(words) == 1 else None
+    )
+    if source and all(source.path != each.path for each in reader.program.sources):
+        reader.run_source(source, reader.scope)
+    else:
+        reader.program.gaps.append(("what %run starts", reader.cell.span(passed.node)))

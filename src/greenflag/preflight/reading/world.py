@@ -1,0 +1,46 @@
+"""What a script finds around it when it starts: the target, its variables and its arguments."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from greenflag.preflight.findings import Span
+from greenflag.preflight.reading.values import UNKNOWN
+
+if TYPE_CHECKING:
+    from greenflag.targets.target import Target
+
+CHANNELS = "/opt/ml/input/data"
+MODEL_DIR = "/opt/ml/model"
+
+
+@dataclass(frozen=True)
+class Sent:
+    """One flag on its way to the script. `words` is None when its value is computed at run time."""
+
+    flag: str
+    words: tuple[str, ...] | None
+    value: Any
+    joined: bool = False
+    span: Span | None = None
+    """Where a launching notebook wrote it."""
+
+    @property
+    def name(self) -> str:
+        return self.flag.lstrip("-")
+
+
+@dataclass(frozen=True)
+class World:
+    target: Target
+    folder: Path
+    """The working directory."""
+    sent: tuple[Sent, ...] = ()
+    more_sent: bool = False
+    """There may be other arguments, which are unknown."""
+    variables: Mapping[str, Any] = field(default_factory=dict)
+    inherited: Callable[[str], Any] = lambda name: UNKNOWN
+    """Any other environment variable: its value, None if it is unset, or UNKNOWN."""

@@ -1,0 +1,89 @@
+"""How a rule is declared, what it may report, and how rules are found."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import pkgutil
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+from greenflag.errors import GreenflagError
+from greenflag.preflight.findings import Edit, Finding, Span
+
+if TYPE_CHECKING:
+    from greenflag.preflight.subject import Subject
+
+FAMILIES = ("Versions", "Arguments", "Nobody is watching", "Trainer settings", "Data")
+
+
+@dataclass(frozen=True)
+class Unchecked:
+    text: str
+    span: Span | None = None
+
+
+Report = Finding | Unchecked
+Reports = Iterator[Report]
+Inspect = Callable[["Subject"], Reports]
+
+
+@dataclass(frozen=True)
+class Rule:
+    name: str
+    family: str
+    page: str
+    inspect: Inspect
+
+    @property
+    def summary(self) -> str:
+        return self.page.partition("\n")[0]
+
+
+_RULES: dict[str, Rule] = {}
+
+
+def rule(name: str, *, family: str) -> Callable[[Inspect], Inspect]:
+    def register(function: Inspect) -> Inspect:
+        if family not in FAMILIES:
+            raise ValueError(f"rule {name} names an unknown family: {family}")
+        _RULES[name] = Rule(name, family, inspect.cleandoc(function.__doc__ or ""), function)
+        return function
+
+    return register
+
+
+def error(
+    span: Span | None, message: str, *, help: str, fix: Sequence[Edit] = (), repaired: bool = False
+) -> Finding:
+    return Finding("", "error", message, help, span, tuple(fix), repaired)
+
+
+def warning(
+    span: Span | None, message: str, *, help: str, fix: Sequence[Edit] = (), repaired: bool = False
+) -> Finding:
+    return Finding("", "warning", message, help, span, tuple(fix), repaired)
+
+
+def unchecked(text: str, span: Span | None = None) -> Unchecked:
+    return Unchecked(text, span)
+
+
+@functools.cache
+def all_rules() -> tuple[Rule, ...]:
+    package = import_module("greenflag.preflight.rules")
+    for module in pkgutil.iter_modules(package.__path__):
+        if not module.name.startswith("_"):
+            import_module(f"{package.__name__}.{module.name}")
+    return tuple(sorted(_RULES.values(), key=lambda each: (FAMILIES.index(each.family), each.name)))
+
+
+def find_rule(name: str) -> Rule:
+    from greenflag.jobs.settings import suggest
+
+    rules = {each.name: each for each in all_rules()}
+    if name not in rules:
+        raise GreenflagError(f"No rule is called {name!r}.", help=suggest(name, rules))
+    return rules[name]

@@ -1,0 +1,50 @@
+"""What a rule looks at: one job, the place where it runs, and what its script would do there."""
+
+from __future__ import annotations
+
+import os
+from dataclasses import dataclass
+from pathlib import Path, PurePath
+from typing import TYPE_CHECKING, Any
+
+from greenflag.preflight.reading.world import CHANNELS, World
+
+if TYPE_CHECKING:
+    from greenflag.jobs.job import Job
+    from greenflag.preflight.launchers import Launch
+    from greenflag.preflight.reading.program import Program
+    from greenflag.targets.target import Target
+
+
+@dataclass(frozen=True)
+class Subject:
+    job: Job
+    """For a launching notebook, this is the job that its estimator describes."""
+    world: World
+    program: Program
+    launch: Launch | None = None
+
+    @property
+    def target(self) -> Target:
+        return self.world.target
+
+    @property
+    def as_is(self) -> bool:
+        """Whether it is judged without the repairs of `greenflag run`."""
+        return self.job.is_notebook or self.launch is not None
+
+    def location(self, value: Any) -> str | None:
+        """Where the check can find what the script knows by this path, if anywhere."""
+        if not isinstance(value, str | PurePath) or not (text := str(value)) or "\0" in text:
+            return None
+        if text.startswith(f"{CHANNELS}/"):
+            channel, _, rest = text.removeprefix(f"{CHANNELS}/").partition("/")
+            source = self.job.data.get(channel)
+            # An estimator's S3 inputs are often made by the very notebook that is being read.
+            if source is None or (self.launch and "://" in source):
+                return None
+            return f"{source}/{rest}".rstrip("/") if rest else source
+        if os.path.isabs(text) and self.job.platform != "local":
+            return None
+        path = Path(os.path.normpath(self.world.folder / text))
+        return str(path) if os.path.exists(path) else None
