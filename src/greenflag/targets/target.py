@@ -1,0 +1,162 @@
+"""A place where a job runs: its Python, its packages and its machine.
+
+Questions have three answers. None means that it cannot be known from here.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from pathlib import Path
+
+from packaging.markers import UndefinedComparison, UndefinedEnvironmentName
+from packaging.specifiers import SpecifierSet
+from packaging.utils import canonicalize_name
+from packaging.version import Version
+
+from greenflag.targets.history import LIBRARIES
+from greenflag.targets.images import Image
+from greenflag.targets.installed import is_importable
+from greenflag.targets.machines import Machine
+from greenflag.targets.modules import UNLISTED_BY_PIP, distributions_of, may_provide
+from greenflag.targets.packages import Package, after, possible_releases
+from greenflag.targets.release import Release, Signature
+from greenflag.targets.requirements import Install, read_command
+from greenflag.targets.versions import within
+
+
+@dataclass(frozen=True, eq=False)
+class Target:
+    name: str
+    platform: str
+    python: tuple[int, int] | None
+    packages: Mapping[str, Package] = field(repr=False)
+    find_machine: Callable[[], Machine] = field(repr=False)
+    stated: Mapping[str, SpecifierSet] = field(default_factory=dict, repr=False)
+    image: Image | None = None
+    is_local: bool = False
+    complete: bool = False
+    left_out: frozenset[str] = field(default=frozenset(), repr=False)
+    installs: tuple[Install, ...] = field(default=(), repr=False)
+    notes: tuple[str, ...] = ()
+
+    @cached_property
+    def machine(self) -> Machine:
+        return self.find_machine()
+
+    @property
+    def unchecked(self) -> tuple[str, ...]:
+        unread = (
+            f"What {self.describe(library)} accepts: greenflag has no data on it, and could not get its source."
+            for library in LIBRARIES
+            if self.version(library) and not self.releases(library)
+        )
+        return (*self.notes, *unread)
+
+    def has(self, distribution: str) -> bool | None:
+        name = canonicalize_name(distribution)
+        if name in self.packages:
+            return True
+        is_absent = self.complete or name in self.left_out
+        return False if is_absent and all(each.name or each.uninstall for each in self.installs) else None
+
+    def provides(self, module: str) -> bool | None:
+        """Whether a top-level module is there. What the installs depend on is not looked into."""
+        names = distributions_of(module)
+        if any(name in self.packages for name in names):
+            return True
+        if any(each.uninstall and each.name in names for each in self.installs):
+            return False
+        if self.is_local and is_importable(module):
+            return True
+        unseen = (name for name, package in self.packages.items() if not self.is_local or package.install)
+        if any(may_provide(name, module) for name in unseen) or (
+            module in UNLISTED_BY_PIP and not self.is_local
+        ):
+            return None
+        return self.has(names[0])
+
+    def version(self, distribution: str) -> Version | None:
+        package = self.packages.get(canonicalize_name(distribution))
+        return package.version if package else None
+
+    def satisfies(self, distribution: str, bound: str | SpecifierSet) -> bool | None:
+        package = self.packages.get(canonicalize_name(distribution))
+        return within(package.specifier, SpecifierSet(str(bound))) if package else None
+
+    def describe(self, distribution: str) -> str:
+        package = self.packages.get(canonicalize_name(distribution))
+        if package is None:
+            return distribution
+        return (
+            f"{distribution} {package.version}" if package.version else f"{distribution}{package.specifier}"
+        )
+
+    def releases(self, library: str) -> tuple[Release, ...]:
+        """Every release that the target may have, oldest first."""
+        if library not in self._releases:
+            self._releases[library] = possible_releases(library, self.packages.get(library), self.python)
+        return self._releases[library]
+
+    @cached_property
+    def _releases(self) -> dict[str, tuple[Release, ...]]:
+        return {}
+
+    def ask(self, library: str, question: Callable[[Release], bool | None]) -> bool | None:
+        """The answer on which all the possible releases agree."""
+        answers = set(map(question, self.releases(library)))
+        return answers.pop() if len(answers) == 1 else None
+
+    def signature(self, dotted: str) -> Signature | None:
+        releases = self.releases(dotted.partition(".")[0])
+        return releases[-1].signature(dotted) if releases else None
+
+    def accepts(self, dotted: str, keyword: str) -> bool | None:
+        return self.ask(dotted.partition(".")[0], lambda release: release.accepts(dotted, keyword))
+
+    def pins(self) -> list[str]:
+        """Requirement lines for what the target has before `installs`, less what comes from this environment."""
+        return [f"{name}{specifier}" for name, specifier in self.stated.items()]
+
+    def after_command(
+        self, command: str, *, path: Path | None = None, line: int | None = None, cell: int | None = None
+    ) -> Target:
+        """This target after a shell command. Only pip and conda change anything."""
+        target = self
+        for installs in read_command(command, path.parent if path else None):
+            located = [
+                each if each.path else replace(each, path=path, line=line, cell=cell) for each in installs
+            ]
+            target = target.after_installs(located)
+        return target
+
+    def after_installs(self, installs: Iterable[Install]) -> Target:
+        """This target after one pip call."""
+        command = self.installs[-1].command + 1 if self.installs else 0
+        wanted: Sequence[Install] = [
+            replace(each, command=command) for each in installs if self._applies(each)
+        ]
+        if not wanted:
+            return self
+        packages = after(self.packages, wanted, self.python)
+        return replace(self, packages=packages, installs=(*self.installs, *wanted))
+
+    def _applies(self, install: Install) -> bool:
+        marker = install.requirement.marker if install.requirement else None
+        if marker is None:
+            return True
+        linux = {
+            "sys_platform": "linux",
+            "platform_system": "Linux",
+            "platform_machine": "x86_64",
+            "os_name": "posix",
+        }
+        environment = {} if self.platform == "local" else linux
+        if self.python:
+            short = "{}.{}".format(*self.python)
+            environment |= {"python_version": short, "python_full_version": f"{short}.99"}
+        try:
+            return marker.evaluate({**environment, "extra": ""})
+        except (UndefinedComparison, UndefinedEnvironmentName):
+            return True

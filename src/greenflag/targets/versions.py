@@ -1,0 +1,56 @@
+"""Three-valued questions about a range of versions."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from packaging.specifiers import SpecifierSet
+from packaging.version import InvalidVersion, Version
+
+
+def exactly(version: Version | str | None) -> SpecifierSet:
+    return SpecifierSet(f"=={version}" if version else "")
+
+
+def only_version(specifier: SpecifierSet) -> Version | None:
+    pinned = (
+        each.version for each in specifier if each.operator in ("==", "===") and "*" not in each.version
+    )
+    return next(filter(None, map(parse_version, pinned)), None)
+
+
+def parse_version(text: str) -> Version | None:
+    try:
+        return Version(text)
+    except InvalidVersion:
+        return None
+
+
+def within(possible: SpecifierSet, wanted: SpecifierSet) -> bool | None:
+    """True if every possible version is wanted, False if none is, and None otherwise."""
+    if version := only_version(possible):
+        return wanted.contains(version, prereleases=True)
+    samples = [each for each in _samples(possible & wanted) if possible.contains(each, prereleases=True)]
+    answers = {wanted.contains(each, prereleases=True) for each in samples}
+    return answers.pop() if len(answers) == 1 else None
+
+
+def _samples(specifier: SpecifierSet) -> Iterator[Version]:
+    """Each boundary and a version just above it, so one from every stretch that behaves alike."""
+    yield Version("0")
+    for version in filter(None, (parse_version(each.version.removesuffix(".*")) for each in specifier)):
+        release = version.release
+        yield version
+        yield _version(*release, 0, 0, 0, 1)
+        # The far ends of `==1.4.*` and `~=1.4.2`.
+        for end in range(len(release)):
+            yield _version(*release[:end], release[end] + 1)
+
+
+def allows_python(specifier: SpecifierSet, python: tuple[int, int] | None) -> bool:
+    # The patch level is not known, so take a late one.
+    return python is None or specifier.contains(_version(*python, 99))
+
+
+def _version(*parts: int) -> Version:
+    return Version(".".join(map(str, parts)))
