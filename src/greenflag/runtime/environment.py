@@ -1,0 +1,124 @@
+"""SageMaker's contract with a script: its folders and its SM_* variables."""
+
+import json
+import os
+import re
+import shutil
+import subprocess
+from typing import Any, Dict
+
+from .process import with_startup_folder
+from .spec import SCRIPT_VARIABLE, SPEC_VARIABLE, Spec, write_json
+
+HOST = "algo-1"
+_RESOURCES = {"current_host": HOST, "hosts": [HOST], "network_interface_name": "lo"}
+
+
+def make_folders(spec: Spec) -> None:
+    for name in ("model", "output", "checkpoints"):
+        os.makedirs(spec.path(name), exist_ok=True)
+    for name in ("notes", "intermediate", "input/config", "input/data"):
+        os.makedirs(spec.private(name), exist_ok=True)
+    write_json(spec.private("input/config/hyperparameters.json"), _hyperparameters(spec))
+    write_json(spec.private("input/config/inputdataconfig.json"), _channel_settings(spec))
+    write_json(spec.private("input/config/resourceconfig.json"), _RESOURCES)
+    for name, path in spec.channels.items():
+        try:
+            os.symlink(path, spec.private("input/data", name))
+        except OSError:
+            continue  # It is there already, or this file system has no links; SM_CHANNEL_<NAME> needs none.
+
+
+def script_environment(spec: Spec, spec_path: str) -> Dict[str, str]:
+    # On a SageMaker notebook, or in a job started by a job, these would describe something else.
+    inherited = {
+        key: text for key, text in os.environ.items() if not key.startswith(("SM_CHANNEL_", "SM_HP_"))
+    }
+    variables = {
+        "GIT_TERMINAL_PROMPT": "0",
+        "PIP_NO_INPUT": "1",
+        "PYTHONFAULTHANDLER": "1",
+        "PYTHONIOENCODING": "utf-8",
+        "WANDB_DIR": spec.path("output"),
+        **inherited,
+        **_sagemaker_variables(spec),
+        "GREENFLAG_CHECKPOINT_DIR": spec.path("checkpoints"),
+        "PYTHONUNBUFFERED": "1",
+        **spec.env,
+        SPEC_VARIABLE: spec_path,
+        SCRIPT_VARIABLE: "1",
+    }
+    variables["PYTHONPATH"] = with_startup_folder(variables.get("PYTHONPATH", ""))
+    return variables
+
+
+def _hyperparameters(spec: Spec) -> Dict[str, Any]:
+    return {argument.flag.lstrip("-"): argument.value for argument in spec.arguments if argument.flag}
+
+
+def _channel_settings(spec: Spec) -> Dict[str, Any]:
+    return {
+        name: {"TrainingInputMode": "File", "S3DistributionType": "FullyReplicated"} for name in spec.channels
+    }
+
+
+def _sagemaker_variables(spec: Spec) -> Dict[str, str]:
+    facts: Dict[str, Any] = {
+        **_RESOURCES,
+        "input_config_dir": spec.private("input", "config"),
+        "input_data_config": _channel_settings(spec),
+        "input_dir": spec.private("input"),
+        "log_level": 20,
+        "model_dir": spec.path("model"),
+        "module_dir": spec.code,
+        "module_name": os.path.splitext(spec.script)[0],
+        "num_cpus": len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count(),
+        "num_gpus": _count_gpus(spec.env.get("CUDA_VISIBLE_DEVICES", os.environ.get("CUDA_VISIBLE_DEVICES"))),
+        "num_neurons": 0,
+        "output_data_dir": spec.path("output"),
+        "output_dir": spec.path("output"),
+        "output_intermediate_dir": spec.private("intermediate"),
+        "resource_config": _RESOURCES,
+        "user_entry_point": spec.script,
+    }
+    summary = dict(
+        facts,
+        additional_framework_parameters={},
+        channel_input_dirs=spec.channels,
+        hyperparameters=_hyperparameters(spec),
+        is_master=True,
+        job_name=spec.name,
+        master_hostname=HOST,
+    )
+    facts.update(
+        channels=sorted(spec.channels),
+        framework_params={},
+        hps=_hyperparameters(spec),
+        training_env=summary,
+        user_args=spec.argv,
+    )
+    named = [("channel_" + name, path) for name, path in spec.channels.items()]
+    for argument in spec.arguments:
+        exact = len(argument.words) == 1 and not isinstance(argument.value, (bool, list))
+        if argument.flag:
+            named.append(("hp_" + argument.flag.lstrip("-"), argument.words[0] if exact else argument.value))
+    # SageMaker keeps a dash in a name, and shells then drop the variable, so set both spellings.
+    facts.update((re.sub(r"\W", "_", name), value) for name, value in named)
+    facts.update(named)
+    variables = {
+        "SM_" + name.upper(): v if isinstance(v, str) else json.dumps(v) for name, v in facts.items()
+    }
+    return dict(variables, SAGEMAKER_JOB_NAME=spec.name, TRAINING_JOB_NAME=spec.name)
+
+
+def _count_gpus(visible: Any) -> int:
+    if shutil.which("nvidia-smi") is None:
+        return 0
+    try:
+        listing = subprocess.check_output(["nvidia-smi", "-L"], stderr=subprocess.DEVNULL, timeout=30)
+    except (OSError, subprocess.SubprocessError):
+        return 0
+    count = len(re.findall(rb"^GPU \d", listing, re.M))
+    if visible is None:
+        return count
+    return min(count, len([name for name in visible.split(",") if re.match(r"\s*(\d|GPU-|MIG-)", name)]))

@@ -1,0 +1,54 @@
+"""Inside a process of the job: records the exception that ended it."""
+
+import sys
+import traceback
+from typing import Iterator, Optional
+
+from . import notes
+from .guard import Guard
+from .prompts import PromptRefused
+from .remedies import remedy_for
+from .spec import Spec
+
+
+def record_exit(spec: Spec, guard: Guard) -> None:
+    # Python sets this before it calls sys.excepthook, which scripts and trackers like to replace.
+    error = getattr(sys, "last_value", None)
+    if guard.in_kernel:
+        return  # The notebook's driver asks for these at the right moment.
+    if error is None:
+        guard.at_exit()
+    else:
+        record_exception(spec, guard, error)
+
+
+def record_exception(
+    spec: Spec, guard: Guard, error: BaseException, fallback: Optional[notes.Fault] = None
+) -> None:
+    place = notes.users_place(spec, reversed(list(traceback.walk_tb(error.__traceback__)))) or fallback or {}
+    kind = type(error).__name__
+    cause = "{}: {}".format(kind, _text(error)).rstrip(": ")
+    remedy = guard.remedy_for(cause) or remedy_for(cause, spec)
+    if isinstance(error, SyntaxError) and error.filename and spec.owns(error.filename):
+        place = notes.file_place(spec, error.filename, error.lineno or 1)
+        cause = "{}: {}".format(kind, error.msg)
+    for link in _chain(error):
+        # transformers catches the refusal of its trust_remote_code prompt and raises its own error.
+        if isinstance(link, PromptRefused) and (link is error or "trust_remote_code" in cause):
+            cause, remedy = link.cause, link.remedy
+    notes.leave("exception", cause, remedy, place)
+
+
+def _text(error: BaseException) -> str:
+    try:
+        return str(error).strip()
+    except Exception:
+        return ""
+
+
+def _chain(error: Optional[BaseException]) -> Iterator[BaseException]:
+    for _ in range(20):  # A chain can be a loop.
+        if error is None:
+            return
+        yield error
+        error = error.__cause__ or error.__context__

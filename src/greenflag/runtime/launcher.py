@@ -1,0 +1,104 @@
+"""The script's parent: starts it, keeps its log, ends all it leaves behind and records the outcome."""
+
+import contextlib
+import os
+import select
+import shutil
+import signal
+import subprocess
+import time
+import traceback
+from typing import Any, Dict, List
+
+from . import checkpoints, diagnosis, notes, tree
+from .environment import make_folders, script_environment
+from .log import Log
+from .masking import Masker
+from .spec import Spec, read_json, read_spec, write_json
+
+STOP_GRACE_SECONDS = 8.0
+LEFTOVER_GRACE_SECONDS = 2.0
+
+
+def main(spec_path: str) -> int:
+    stops: List[int] = []
+    for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
+        signal.signal(number, lambda number, frame: stops.append(number))
+    spec = read_spec(spec_path)
+    log = Log(spec)
+    try:
+        outcome = _run(spec, spec_path, log, stops)
+    except Exception as error:
+        log.write(traceback.format_exc())
+        outcome = _failed(spec, {"cause": "The job could not be run: {}".format(error)})
+    if spec.scratch:
+        shutil.rmtree(spec.scratch, ignore_errors=True)
+    update_record(spec.folder, ended_at=now(), **outcome)
+    return 0 if outcome["status"] == "succeeded" else 1
+
+
+def update_record(folder: str, **fields: Any) -> None:
+    path = os.path.join(folder, "run.json")
+    write_json(path, dict(read_json(path), **fields))
+
+
+def now() -> str:
+    seconds = time.time()
+    return "{}.{:03d}Z".format(
+        time.strftime("%Y-%m-%dT%H:%M:%S", time.gmtime(seconds)), int(seconds % 1 * 1000)
+    )
+
+
+def _run(spec: Spec, spec_path: str, log: Log, stops: List[int]) -> Dict[str, Any]:
+    make_folders(spec)
+    tree.adopt_orphans()
+    oom_kills = diagnosis.oom_kills()
+    # As bytes, because an old Python in the C locale cannot encode other text for a child.
+    variables = {_utf8(key): _utf8(value) for key, value in script_environment(spec, spec_path).items()}
+    script = subprocess.Popen(
+        [_utf8(word) for word in spec.command + spec.argv],
+        cwd=spec.code,
+        env=variables,
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        start_new_session=True,
+        preexec_fn=tree.die_with_parent,
+    )
+    pipe = script.stdout.fileno() if script.stdout else -1
+
+    def relay(seconds: float = 0.05) -> bool:
+        if not select.select([pipe], [], [], seconds)[0]:
+            return False
+        chunk = os.read(pipe, 1 << 16)
+        log.feed(chunk)
+        if not chunk:
+            time.sleep(seconds / 5)
+        return bool(chunk)
+
+    try:
+        update_record(spec.folder, status="running", started_at=now(), pid=os.getpid())
+        while script.poll() is None and not stops:
+            relay()
+    finally:
+        stopped = script.poll() is None
+        tree.end_descendants(script.pid, STOP_GRACE_SECONDS if stopped else LEFTOVER_GRACE_SECONDS, relay)
+    while relay(0):
+        pass
+    log.finish()
+    code = script.wait()
+    with contextlib.suppress(OSError):  # They are mirrored already.
+        checkpoints.collect(spec)
+    if stopped:
+        return {"status": "stopped"}
+    fault = diagnosis.diagnose(spec, script.pid, code, list(log.tail), diagnosis.oom_kills() > oom_kills)
+    return dict({"status": "succeeded"} if fault is None else _failed(spec, fault), exit_code=code)
+
+
+def _failed(spec: Spec, fault: notes.Fault) -> Dict[str, Any]:
+    fault = Masker(spec.secrets).data(fault)
+    return {"status": "failed", "failure": notes.describe(fault), "fault": fault}
+
+
+def _utf8(text: str) -> bytes:
+    return text.encode("utf-8", "surrogateescape")

@@ -1,0 +1,84 @@
+"""Turns a job's raw output into a log of plain, masked lines."""
+
+import codecs
+import contextlib
+import re
+import time
+from collections import deque
+from typing import Deque
+
+from .masking import Masker
+from .spec import Spec
+
+SECONDS_BETWEEN_BARS = 15.0
+MAX_LINE_CHARACTERS = 1 << 20
+_ESCAPES = re.compile(r"\x1b(\[[0-9;?]*[ -/]*[@-~]|\][^\x07\x1b]*(\x07|\x1b\\))")
+_UNFINISHED_BAR = re.compile(r"(^|\s)\d{1,2}%\|.*\| .*\[[^\]]*\]\s*$")
+
+
+class Log:
+    """A progress bar redraws itself many times a second. The log keeps a sample of those drawings,
+    and the newest one goes to a side file for a terminal that is following along."""
+
+    def __init__(self, spec: Spec) -> None:
+        self._masker = Masker(spec.secrets)
+        self._path = spec.path("log.txt")
+        self._bar_path = spec.private("bar.txt")
+        self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
+        self._pending = ""
+        self._bar = ""
+        self._bar_logged = time.monotonic()
+        self.tail: Deque[str] = deque(maxlen=200)
+
+    def feed(self, chunk: bytes) -> None:
+        *lines, pending = (self._pending + self._decoder.decode(chunk)).split("\n")
+        kept, bar = [], self._bar
+        for line in lines:
+            text = _visible(line)
+            if "\r" in line and _UNFINISHED_BAR.search(text):  # A nested bar ends its drawings with newlines.
+                bar = text
+            elif text.strip() or not bar:
+                kept.append(text)
+                bar = ""
+        if "\r" in pending.rstrip("\r"):
+            pending = "\r" + pending.rstrip("\r").rpartition("\r")[2] + "\r" * pending.endswith("\r")
+        if len(pending) > MAX_LINE_CHARACTERS:
+            masked = self._masker.text(pending)
+            cut = self._masker.safe_length(masked)
+            kept.append(_visible(masked[:cut]))
+            pending = masked[cut:]
+        self._pending = pending
+        if "\r" in pending:
+            masked = self._masker.text(_visible(pending))
+            bar = masked[: self._masker.safe_length(masked)]
+        if bar and time.monotonic() - self._bar_logged > SECONDS_BETWEEN_BARS:
+            self._bar_logged = time.monotonic()
+            kept.append(bar)
+        self.write(*kept)
+        self._show_bar(bar)
+
+    def finish(self) -> None:
+        if self._pending:
+            self.write(_visible(self._pending))
+        self._pending = ""
+        self._show_bar("")
+
+    def write(self, *lines: str) -> None:
+        if not lines:
+            return
+        text = self._masker.text("\n".join(lines))
+        self.tail.extend(line for line in text.splitlines() if line.strip())
+        # A full disk must not stop us from draining the pipe, or the job would hang on its next print.
+        with contextlib.suppress(OSError), open(self._path, "a", encoding="utf-8", errors="replace") as file:
+            file.write(text + "\n")
+
+    def _show_bar(self, bar: str) -> None:
+        if bar != self._bar:
+            self._bar = bar
+            with contextlib.suppress(OSError), open(self._bar_path, "w", encoding="utf-8") as file:
+                file.write(self._masker.text(bar))
+
+
+def _visible(line: str) -> str:
+    """What a terminal would be showing at the end of this line."""
+    return _ESCAPES.sub("", line).rstrip("\r").rpartition("\r")[2]

@@ -1,0 +1,59 @@
+"""Keeps secret values out of what we write."""
+
+import json
+import os
+import re
+from typing import Any, Iterable, Mapping, Set
+from urllib.parse import quote, quote_plus
+
+MASK = "***"
+# A local job inherits these whether or not it names them.
+WELL_KNOWN = (
+    *("HF_TOKEN", "HUGGING_FACE_HUB_TOKEN", "WANDB_API_KEY", "COMET_API_KEY", "NEPTUNE_API_TOKEN"),
+    *("SWANLAB_API_KEY", "CLEARML_API_SECRET_KEY", "MLFLOW_TRACKING_TOKEN", "MLFLOW_TRACKING_PASSWORD"),
+    *("AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN", "KAGGLE_KEY", "KAGGLE_API_TOKEN"),
+)
+# Anything shorter is too likely to be an ordinary word, so it is masked only when the job names it.
+DISTINCTIVE_LENGTH = 8
+
+
+class Masker:
+    def __init__(self, names: Iterable[str], environment: Mapping[str, str] = os.environ) -> None:
+        values = [environment.get(name, "") for name in names]
+        values += [value for value in map(environment.get, WELL_KNOWN) if value and _is_distinctive(value)]
+        self.forms = sorted({form for value in values for form in _forms(value)}, key=len, reverse=True)
+        self._pattern = re.compile("|".join(map(re.escape, self.forms)))
+
+    def text(self, text: str) -> str:
+        return self._pattern.sub(MASK, text) if self.forms else text
+
+    def data(self, value: Any) -> Any:
+        """`value` with every string in it masked."""
+        if isinstance(value, dict):
+            return {key: self.data(each) for key, each in value.items()}
+        if isinstance(value, (list, tuple)):
+            return [self.data(each) for each in value]
+        return self.text(value) if isinstance(value, str) else value
+
+    def finds(self, text: str) -> bool:
+        return any(form in text for form in self.forms if _is_distinctive(form))
+
+    def safe_length(self, text: str) -> int:
+        """How much of an unfinished text can be shown, as its end may be the start of a secret."""
+        for start in range(max(0, len(text) - len(self.forms[0])) if self.forms else len(text), len(text)):
+            if any(form.startswith(text[start:]) for form in self.forms):
+                return start
+        return len(text)
+
+
+def _is_distinctive(value: str) -> bool:
+    return len(value) >= DISTINCTIVE_LENGTH
+
+
+def _forms(value: str) -> Set[str]:
+    """A secret as it is printed: plain, quoted, in a URL, or a line at a time."""
+    value = value.strip()
+    raw = os.fsencode(value)
+    forms = {value, repr(value)[1:-1], json.dumps(value)[1:-1], quote(raw, safe=""), quote_plus(raw)}
+    forms.update(filter(_is_distinctive, map(str.strip, value.splitlines())))
+    return forms - {""}

@@ -1,0 +1,73 @@
+"""Changes other packages when, and only if, the script imports them."""
+
+import functools
+import inspect
+import sys
+from typing import Any, Callable, Dict, List, Set
+
+Hook = Callable[[Any], None]
+
+
+class _Watcher:
+    """An import finder that finds nothing itself: it adds a last step to the real loader."""
+
+    def __init__(self) -> None:
+        self.hooks: Dict[str, List[Hook]] = {}
+        self.searching: Set[str] = set()
+
+    def find_spec(self, name: str, path: Any = None, target: Any = None) -> Any:
+        if name not in self.hooks or name in self.searching:
+            return None
+        self.searching.add(name)
+        try:
+            specs = (
+                each.find_spec(name, path, target) for each in sys.meta_path if hasattr(each, "find_spec")
+            )
+            spec: Any = next((each for each in specs if each is not None), None)
+        finally:
+            self.searching.discard(name)
+        if spec is not None and hasattr(spec.loader, "exec_module"):
+            execute = spec.loader.exec_module
+
+            def execute_then_patch(module: Any) -> None:
+                execute(module)
+                if module.__name__ == name:
+                    for hook in self.hooks.pop(name, []):
+                        hook(sys.modules.get(name, module))
+
+            spec.loader.exec_module = execute_then_patch
+        return spec
+
+
+_watcher = _Watcher()
+
+
+def when_imported(name: str, hook: Hook) -> None:
+    if name in sys.modules:
+        hook(sys.modules[name])
+        return
+    _watcher.hooks.setdefault(name, []).append(hook)
+    if _watcher not in sys.meta_path:
+        sys.meta_path.insert(0, _watcher)
+
+
+def wrap(owner: Any, name: str, around: Callable[..., Any]) -> None:
+    """Route calls of `owner.name` through `around(original, *args, **kwargs)`, if this release has it."""
+    *parents, name = name.split(".")
+    for parent in parents:
+        owner = getattr(owner, parent, None)
+    original = getattr(owner, name, None)
+    if original is None:
+        return
+    is_classmethod = inspect.isclass(owner) and inspect.ismethod(original)
+    function = original.__func__ if is_classmethod else original
+
+    @functools.wraps(function)
+    def wrapper(*args: Any, **kwargs: Any) -> Any:
+        return around(function, *args, **kwargs)
+
+    setattr(owner, name, classmethod(wrapper) if is_classmethod else wrapper)
+
+
+def announce(message: str) -> None:
+    print("greenflag: " + message, file=sys.stderr, flush=True)

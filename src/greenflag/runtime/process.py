@@ -1,0 +1,65 @@
+"""What happens at the start of each Python process of a job."""
+
+import atexit
+import importlib.machinery
+import importlib.util
+import os
+import site
+import sys
+from typing import Any, Tuple
+
+from . import failures, parsers, prompts, trackers, trainer
+from .guard import Guard
+from .spec import STARTUP_FOLDER, Spec, current_spec
+
+job: Tuple[Spec, Guard]  # set in every process of a launched job
+
+
+def start() -> None:
+    global job
+    spec = current_spec()
+    protect(always_unattended=True)
+    if spec is not None:
+        _add_package_layers(spec)
+        guard = Guard(spec)
+        job = spec, guard
+        parsers.install(spec, guard)
+        trainer.install(spec, guard)
+        # Registered first, so it runs after the script's own exit handlers.
+        atexit.register(failures.record_exit, spec, guard)
+    _run_hidden_sitecustomize()
+
+
+def protect(always_unattended: bool) -> None:
+    """Install the protections that need no job. A process may hold two copies of the runtime."""
+    if not vars(sys).get("_greenflag_protected"):
+        vars(sys)["_greenflag_protected"] = True
+        prompts.install(always_unattended)
+        trackers.install()
+
+
+def _add_package_layers(spec: Spec) -> None:
+    """Commands such as `accelerate` start the user's own Python, which must see the job's packages too."""
+    if sys.prefix == spec.layered_over and spec.layers:
+        first_site = next(
+            (at for at, path in enumerate(sys.path) if path.endswith("-packages")), len(sys.path)
+        )
+        later = sys.path[first_site:]
+        del sys.path[first_site:]
+        for layer in spec.layers:
+            site.addsitedir(layer)
+        sys.path.extend(later)
+
+
+def _run_hidden_sitecustomize() -> None:
+    others = [path for path in sys.path if not os.path.exists(os.path.join(path, "_greenflag_loader.py"))]
+    found: Any = importlib.machinery.PathFinder.find_spec("sitecustomize", others)
+    if found is not None and found.loader is not None:
+        module = sys.modules["sitecustomize"] = importlib.util.module_from_spec(found)
+        found.loader.exec_module(module)
+
+
+def with_startup_folder(python_path: str) -> str:
+    """A PYTHONPATH under which child processes are protected."""
+    others = [path for path in python_path.split(os.pathsep) if path and path != STARTUP_FOLDER]
+    return os.pathsep.join([STARTUP_FOLDER, *others])

@@ -1,0 +1,84 @@
+"""The file that tells the runtime what to run. It names secrets and never holds them."""
+
+import json
+import os
+from typing import Any, Dict, List, NamedTuple, Optional
+
+SPEC_VARIABLE = "GREENFLAG_JOB"
+SCRIPT_VARIABLE = "GREENFLAG_IS_SCRIPT"
+STARTUP_FOLDER = os.path.join(os.path.dirname(os.path.abspath(__file__)), "startup")
+LAUNCH_SCRIPT = os.path.join(STARTUP_FOLDER, "launch.py")
+PRIVATE_FOLDER = ".launch"
+SPEC_FILE = "job.json"
+
+
+class Argument(NamedTuple):
+    flag: str
+    words: List[str]
+    value: Any
+
+
+class Spec(NamedTuple):
+    name: str
+    folder: str  # the run's folder
+    script: str  # relative to the code folder
+    source: str  # where the user keeps that code, for messages
+    command: List[str]  # starts the script; `argv` follows it
+    argv: List[str]
+    arguments: List[Argument]
+    channels: Dict[str, str]
+    env: Dict[str, str]
+    secrets: List[str]
+    guard_arguments: bool = True
+    layers: List[str] = []  # noqa: RUF012  (site-packages folders in front of the Python at `layered_over`)
+    layered_over: str = ""
+    scratch: Optional[str] = None  # removed when the job ends
+
+    def path(self, *parts: str) -> str:
+        return os.path.join(self.folder, *parts)
+
+    def private(self, *parts: str) -> str:
+        return self.path(PRIVATE_FOLDER, *parts)
+
+    @property
+    def code(self) -> str:
+        return self.path("code")
+
+    @property
+    def is_notebook(self) -> bool:
+        return self.script.lower().endswith(".ipynb")
+
+    def owns(self, filename: str) -> bool:
+        """Whether a file is the user's own code."""
+        path = os.path.realpath(filename)
+        return path.startswith(os.path.realpath(self.code) + os.sep) and os.path.isfile(path)
+
+    def original(self, filename: str) -> str:
+        """Where the user keeps a file of the code folder."""
+        return os.path.join(
+            self.source, os.path.relpath(os.path.realpath(filename), os.path.realpath(self.code))
+        )
+
+
+def read_spec(path: str) -> Spec:
+    fields = read_json(path)
+    fields["arguments"] = [Argument(*each) for each in fields["arguments"]]
+    return Spec(**fields)
+
+
+def current_spec() -> Optional[Spec]:
+    path = os.environ.get(SPEC_VARIABLE, "")
+    return read_spec(path) if os.path.isfile(path) else None
+
+
+def read_json(path: str) -> Any:
+    with open(path, encoding="utf-8") as file:
+        return json.load(file)
+
+
+def write_json(path: str, value: Any) -> None:
+    """Readers see the old file or the new one, never a part."""
+    staged = "{}.{}.tmp".format(path, os.urandom(4).hex())
+    with open(staged, "w", encoding="utf-8") as file:
+        file.write(json.dumps(value, indent=2) + "\n")
+    os.replace(staged, path)

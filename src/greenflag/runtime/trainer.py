@@ -1,0 +1,65 @@
+"""Listens to every Trainer, whatever callbacks the script gave it."""
+
+import json
+import math
+from typing import Any
+
+from .checkpoints import Mirror
+from .guard import Guard
+from .masking import Masker
+from .patching import when_imported, wrap
+from .spec import Spec
+
+
+def install(spec: Spec, guard: Guard) -> None:
+    mirror = Mirror(spec)
+
+    def on_train_begin(original: Any, handler: Any, args: Any, state: Any, *rest: Any, **kwargs: Any) -> Any:
+        guard.before_training()
+        if state.is_world_process_zero:
+            mirror.watch(args.output_dir)
+        return original(handler, args, state, *rest, **kwargs)
+
+    def after_saving(original: Any, handler: Any, args: Any, state: Any, *rest: Any, **kwargs: Any) -> Any:
+        control = original(handler, args, state, *rest, **kwargs)
+        if state.is_world_process_zero:
+            mirror.update(args.output_dir, state.global_step)
+        return control
+
+    def on_log(
+        original: Any, handler: Any, args: Any, state: Any, control: Any, logs: Any, **kwargs: Any
+    ) -> Any:
+        if state.is_world_process_zero:
+            _append_metrics(spec, dict(logs, step=state.global_step))
+        return original(handler, args, state, control, logs, **kwargs)
+
+    def patch(module: Any) -> None:
+        wrap(module, "CallbackHandler.on_train_begin", on_train_begin)
+        wrap(module, "CallbackHandler.on_save", after_saving)
+        wrap(module, "CallbackHandler.on_train_end", after_saving)
+        wrap(module, "CallbackHandler.on_log", on_log)
+
+    def make_optimizer(original: Any, *args: Any, **kwargs: Any) -> None:
+        guard.before_training()  # A hand-written loop has no Trainer, but it has an optimizer.
+        original(*args, **kwargs)
+
+    when_imported("transformers.trainer_callback", patch)
+    when_imported("torch.optim.optimizer", lambda module: wrap(module, "Optimizer.__init__", make_optimizer))
+
+
+def _append_metrics(spec: Spec, event: Any) -> None:
+    with open(spec.path("metrics.jsonl"), "a", encoding="utf-8") as file:
+        file.write(json.dumps(Masker(spec.secrets).data(_plain(event))) + "\n")
+
+
+def _plain(value: Any) -> Any:
+    """Strict JSON, which has no NaN or infinity: they become null."""
+    if hasattr(value, "tolist"):
+        value = value.tolist()
+    if isinstance(value, dict):
+        return {str(key): _plain(each) for key, each in value.items()}
+    if isinstance(value, (list, tuple)):
+        return [_plain(each) for each in value]
+    if isinstance(value, float):
+        return value if math.isfinite(value) else None
+    return value if value is None or isinstance(value, (int, str)) else str(value)
