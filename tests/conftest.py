@@ -2,6 +2,8 @@ import os
 
 import pytest
 
+pytest_plugins = ["support.s3"]
+
 # Set before any library reads them: nothing calls out, and nobody's real account is used.
 for name in [name for name in os.environ if name.startswith(("AWS_", "WANDB_", "KAGGLE_", "MLFLOW_", "SM_"))]:
     del os.environ[name]

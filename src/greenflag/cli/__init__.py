@@ -6,6 +6,7 @@ Command modules import the rest of greenflag inside their functions, which keeps
 from __future__ import annotations
 
 import sys
+import warnings
 
 from greenflag.errors import GreenflagError
 
@@ -13,6 +14,7 @@ from greenflag.errors import GreenflagError
 def main() -> None:
     from greenflag.cli.app import app
 
+    warnings.formatwarning = lambda message, *_, **__: f"warning: {message}\n"
     try:
         app(prog_name="greenflag")
     except GreenflagError as error:

@@ -1,5 +1,107 @@
 """Commands that launch jobs and look at their runs."""
 
+from __future__ import annotations
+
+import signal
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
 import typer
 
+from greenflag.cli.job_options import takes_job
+
+if TYPE_CHECKING:
+    from greenflag.runs.run import Run
+
 commands = typer.Typer()
+
+Name = Annotated[str, typer.Argument(metavar="RUN", help="A run's name, the start of it, or its folder.")]
+Output = Annotated[
+    Path | None, typer.Option(metavar="DIR", help="The run's folder [default: in .greenflag/runs].")
+]
+Detach = Annotated[bool, typer.Option("--detach", help="Return at once and leave the job running.")]
+
+
+@commands.command()
+@takes_job
+def run(
+    job: Any,
+    output: Output = None,
+    detach: Detach = False,
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="Show what would run, and change nothing.")
+    ] = False,
+    skip_check: Annotated[bool, typer.Option("--skip-check", help="Launch without checking first.")] = False,
+) -> None:
+    """Check a job, then run it with nobody watching."""
+    from greenflag.runs import launch
+
+    if dry_run:
+        print(launch.prepare(job, output, skip_check)[0])
+    else:
+        attend(launch.run(job, output=output, skip_check=skip_check), detach)
+
+
+@commands.command()
+def runs() -> None:
+    """List the runs launched from here, newest first."""
+    from greenflag.cli.display import runs_table
+    from greenflag.runs.run import list_runs
+
+    print(runs_table(list_runs()))
+
+
+@commands.command()
+def show(name: Name) -> None:
+    """Show a run's settings, outcome and last metrics."""
+    from greenflag.cli.display import details
+    from greenflag.runs.run import open_run
+
+    print(details(open_run(name)))
+
+
+@commands.command()
+def logs(
+    name: Name,
+    follow: Annotated[bool, typer.Option("--follow", "-f", help="Go on until the run ends.")] = False,
+) -> None:
+    """Print a run's log."""
+    from greenflag.cli.display import print_log
+    from greenflag.runs.run import open_run
+
+    print_log(open_run(name), follow)
+
+
+@commands.command()
+def stop(name: Name) -> None:
+    """End a run and every process it started."""
+    from greenflag.runs.run import open_run
+
+    run = open_run(name)
+    run.stop()
+    print(f"{run.name}: {run.status}")
+
+
+def attend(run: Run, detach: bool) -> None:
+    """Follow a new run to its end, and exit unless it succeeded."""
+    from greenflag.cli.display import outcome, print_log
+
+    if detach:
+        print(run.name)
+        print(f"Running in {run.folder}\nFollow it with: greenflag logs -f {run.name}", file=sys.stderr)
+        raise typer.Exit
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(number) == signal.SIG_DFL:  # nohup ignores the second
+            signal.signal(number, signal.default_int_handler)
+    try:
+        print(f"Run {run.name}", file=sys.stderr, flush=True)
+        print_log(run, follow=True)
+    except (KeyboardInterrupt, BrokenPipeError):
+        run.stop()
+        print(f"\n{outcome(run)}", file=sys.stderr)
+        raise typer.Exit(130) from None
+    succeeded = run.status == "succeeded"
+    print(f"\n{outcome(run)}", file=sys.stdout if succeeded else sys.stderr, flush=True)
+    if not succeeded:
+        raise typer.Exit(1)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -35,6 +35,7 @@ class Job:
 
     script: Path
     on: str
+    names_platform: bool = field(repr=False)  # False when `on` is only the default
     installed: tuple[str, ...] | Path
     requirements: Path | None
     processes: int
@@ -52,7 +53,7 @@ class Job:
         self,
         script: StrPath,
         *,
-        on: str = "local",
+        on: str | None = None,
         installed: Sequence[str] | StrPath = (),
         requirements: StrPath | None = None,
         processes: int = 1,
@@ -69,7 +70,8 @@ class Job:
         is_freeze = isinstance(installed, str | os.PathLike)
         vars(self).update(
             script=_path("script", script),
-            on=_platform(on),
+            on=_platform("local" if on is None else on),
+            names_platform=on is not None,
             installed=_path("installed", installed) if is_freeze else _names("installed", installed),
             requirements=None if requirements is None else _path("requirements", requirements),
             processes=_count("processes", processes),
@@ -107,7 +109,15 @@ class Job:
     def replace(self, **changes: Any) -> Job:
         """A copy of this job with some settings changed."""
         settings = {key: getattr(self, key) for key in KEYS}
-        return Job(**{**settings, "args": self.arguments, **changes})
+        settings.update(args=self.arguments, on=self.on if self.names_platform else None)
+        return Job(**{**settings, **changes})
+
+    @classmethod
+    def from_estimator(cls, estimator: Any, inputs: Any = None) -> Job:
+        """The job that a live `HuggingFace` estimator or `ModelTrainer` would launch on `inputs`."""
+        from greenflag.jobs.estimator import job_from_estimator
+
+        return job_from_estimator(estimator, inputs)
 
 
 def locate(location: StrPath, folder: Path | None = None) -> str:

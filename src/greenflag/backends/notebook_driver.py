@@ -1,0 +1,107 @@
+"""Runs a notebook in a real kernel that forbids input, printing its output as it comes.
+
+Usage: python notebook_driver.py NOTEBOOK [ARG...]
+
+It runs as a job's script, so it imports nothing of greenflag. Its kernel starts with the runtime loaded.
+"""
+
+from __future__ import annotations
+
+import json
+import os
+import re
+import sys
+from pathlib import Path
+from typing import Any
+
+import nbformat
+from jupyter_client import AsyncKernelManager
+from jupyter_client.kernelspec import KernelSpec
+from nbclient import NotebookClient
+from nbclient.exceptions import CellExecutionError, DeadKernelError
+
+PRIVATE = Path(os.environ.get("GREENFLAG_JOB", "")).parent
+
+
+class ThisPython(AsyncKernelManager):  # type: ignore[misc]
+    """The kernel that a notebook names is whatever its author had, so use the job's Python instead."""
+
+    @property
+    def kernel_spec(self) -> Any:
+        command = [sys.executable, "-m", "ipykernel_launcher", "-f", "{connection_file}"]
+        return KernelSpec(
+            argv=[*command, "--HistoryManager.enabled=False", "--log-level=ERROR"], language="python"
+        )
+
+
+class Client(NotebookClient):  # type: ignore[misc]
+    def process_message(self, message: Any, *args: Any, **kwargs: Any) -> Any:
+        content = message["content"]
+        if message["msg_type"] == "stream":
+            print(content["text"], end="", flush=True)
+        elif message["msg_type"] == "error":
+            print("\n".join(content["traceback"]), flush=True)
+        elif message["msg_type"] in ("execute_result", "display_data"):
+            text = content["data"].get("text/plain", "")
+            if text and not text.startswith("<IPython."):
+                print(text, flush=True)
+        return super().process_message(message, *args, **kwargs)
+
+    def call_runtime(self, function: str, *args: Any) -> None:
+        call = f"__import__('_greenflag_runtime.kernel').kernel.{function}(*{args!r})"
+        self.wait_for_reply(self.kc.execute(call, silent=True, allow_stdin=False))
+
+
+def as_python(notebook: Any) -> str:
+    """The notebook as one script, for the guard against dropped flags to read."""
+    from IPython.core.inputtransformer2 import TransformerManager
+
+    sources = (cell.source for cell in notebook.cells if cell.cell_type == "code")
+    bodies = (re.sub(r"\A\s*%%(time|timeit|capture|prun)\b.*", "", source) for source in sources)
+    return "\n".join(map(TransformerManager().transform_cell, bodies))
+
+
+def execute(client: Client, argv: list[str]) -> tuple[int, int]:
+    """The kernel's process id, and the status that a script would have ended with."""
+    with client.setup_kernel():
+        process = client.km.provisioner.process
+        client.call_runtime("begin", argv)
+        try:
+            for index, cell in enumerate(client.nb.cells):
+                if cell.cell_type == "code":
+                    client.call_runtime("before_cell", index + 1, cell.source)
+                    client.execute_cell(cell, index, execution_count=client.code_cells_executed + 1)
+        except CellExecutionError as error:
+            if error.ename != "SystemExit" or error.evalue not in ("", "0", "None"):
+                client.call_runtime("after_error", index + 1, f"{error.ename}: {error.evalue}")
+                return process.pid, 1
+        except DeadKernelError:
+            return process.pid, process.wait() or 1
+        client.call_runtime("end")
+        return process.pid, 0
+
+
+def save(notebook: Any, name: str) -> None:
+    runtime: Any = __import__("_greenflag_runtime.masking")
+    spec, _ = runtime.process.job
+    masked = runtime.masking.Masker(spec.secrets).data(notebook)
+    Path(spec.path("output", name)).write_text(json.dumps(masked, indent=1), encoding="utf-8")
+
+
+def main(path: str, *argv: str) -> int:
+    notebook = nbformat.reads(Path(path).read_text(encoding="utf-8-sig"), as_version=4)
+    for cell in notebook.cells:
+        if cell.cell_type == "code":
+            cell.update(outputs=[], execution_count=None)
+    (PRIVATE / "cells.py").write_text(as_python(notebook), encoding="utf-8")
+    client = Client(notebook, kernel_manager_class=ThisPython, timeout=None, startup_timeout=300)
+    try:
+        pid, status = execute(client, list(argv))
+    finally:
+        save(notebook, path)
+    (PRIVATE / "kernel.json").write_text(json.dumps([pid, status]))
+    return 1 if status else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main(*sys.argv[1:]))

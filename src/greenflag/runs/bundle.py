@@ -1,0 +1,130 @@
+"""Which files of a script's folder travel with the job."""
+
+from __future__ import annotations
+
+import os
+import shutil
+import stat
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from greenflag.errors import InvalidJob
+from greenflag.progress import human_bytes
+from greenflag.runtime.spec import PRIVATE_FOLDER
+
+MAX_BYTES = 100_000_000
+MAX_FILES = 10_000
+_NEVER = {".git", ".greenflag", ".env", "__pycache__", ".ipynb_checkpoints"}
+_SHRINK = "send data and models as channels (--data NAME=PATH), and name the rest in .gitignore"
+
+Ignores = tuple[tuple[Path, Any], ...]  # each .gitignore's folder and patterns, outermost first
+
+
+@dataclass(frozen=True)
+class Bundle:
+    folder: Path
+    sizes: dict[Path, int]  # by path within the folder
+    channels: tuple[Path, ...]  # data kept inside the folder, which is linked instead of copied
+
+    def copy_to(self, target: Path) -> None:
+        for path in self.sizes:
+            (target / path).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy(self.folder / path, target / path)
+        for path in self.channels:
+            (target / path).parent.mkdir(parents=True, exist_ok=True)
+            link_or_copy(self.folder / path, target / path)
+
+
+def link_or_copy(source: Path, target: Path) -> None:
+    try:
+        target.symlink_to(source)
+    except OSError:
+        (shutil.copytree if source.is_dir() else shutil.copy)(source, target)
+
+
+def gather(script: Path, channels: Collection[str]) -> Bundle:
+    folder = script.parent
+    sizes = {Path(script.name): script.stat().st_size}
+    linked = []
+    # A channel may name a table's version after an @.
+    data = {Path(place) for location in channels for place in (location, location.rpartition("@")[0])}
+    for path, size in _walk(folder, _inherited_ignores(folder), data - {script}, (folder.resolve(),)):
+        if size is None:
+            linked.append(path.relative_to(folder))
+        else:
+            sizes[path.relative_to(folder)] = size
+        if len(sizes) > MAX_FILES:
+            raise _too_big(folder, sizes, f"holds over {MAX_FILES:,} files")
+    if (total := sum(sizes.values())) > MAX_BYTES:
+        raise _too_big(
+            folder, sizes, f"holds {human_bytes(total)}, over the limit of {MAX_BYTES // 10**6} MB"
+        )
+    return Bundle(folder, sizes, tuple(linked))
+
+
+def _too_big(folder: Path, sizes: dict[Path, int], excess: str) -> InvalidJob:
+    biggest = sorted(sizes.items(), key=lambda item: -item[1])[:5]
+    listing = "".join(f"\n  {human_bytes(size):>9}  {path}" for path, size in biggest)
+    return InvalidJob(f"The script's folder, {folder}, {excess}. Its biggest files:{listing}", help=_SHRINK)
+
+
+def _walk(
+    folder: Path, ignores: Ignores, data: set[Path], ancestors: tuple[Path, ...]
+) -> Iterator[tuple[Path, int | None]]:
+    ignores += _ignore_file(folder)
+    for path in sorted(folder.iterdir()):
+        try:
+            status = path.stat()
+        except OSError:
+            continue  # a broken link
+        is_folder = stat.S_ISDIR(status.st_mode)
+        if path.name in _NEVER or path.name.startswith(".env.") or _is_ignored(path, is_folder, ignores):
+            continue
+        if path in data:
+            yield path, None
+        elif stat.S_ISREG(status.st_mode):
+            yield path, status.st_size
+        elif is_folder and not _is_generated(path) and (real := path.resolve()) not in ancestors:
+            yield from _walk(path, ignores, data, (*ancestors, real))
+
+
+def _is_generated(folder: Path) -> bool:
+    """A virtual environment, or the folder of an earlier run."""
+    return any(os.path.exists(folder / sign) for sign in ("pyvenv.cfg", "conda-meta", PRIVATE_FOLDER))
+
+
+def _inherited_ignores(folder: Path) -> Ignores:
+    """The .gitignore files from the repository's root down to the folder's parent."""
+    chain = [folder, *folder.parents]
+    root = next((at for at, each in enumerate(chain) if os.path.exists(each / ".git")), 0)
+    ignores: Ignores = ()
+    for parent in reversed(chain[1 : root + 1]):
+        ignores += _ignore_file(parent)
+    # A script kept in an ignored folder still needs the files beside it.
+    return () if _is_ignored(folder, True, ignores) else ignores
+
+
+def _ignore_file(folder: Path) -> Ignores:
+    if not os.path.isfile(folder / ".gitignore"):
+        return ()
+    from pathspec import GitIgnoreSpec
+
+    def is_valid(line: str) -> bool:
+        try:
+            GitIgnoreSpec.from_lines([line])
+        except ValueError:
+            return False  # git skips such a line too
+        return True
+
+    lines = (folder / ".gitignore").read_text(encoding="utf-8-sig", errors="replace").splitlines()
+    return ((folder, GitIgnoreSpec.from_lines(filter(is_valid, lines))),)
+
+
+def _is_ignored(path: Path, is_folder: bool, ignores: Ignores) -> bool:
+    for folder, patterns in reversed(ignores):
+        verdict = patterns.check_file(path.relative_to(folder).as_posix() + "/" * is_folder).include
+        if verdict is not None:
+            return bool(verdict)
+    return False

@@ -1,0 +1,176 @@
+"""Fine-tuning as an ordinary job, whose script is the one in `training/`."""
+
+from __future__ import annotations
+
+import dataclasses
+import hashlib
+import os
+import shutil
+import sys
+import warnings
+from collections import Counter
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import greenflag
+from greenflag.backends.python import Python
+from greenflag.cache import cache_dir
+from greenflag.errors import DataError, InvalidJob
+from greenflag.formats.options import ReadOptions
+from greenflag.formats.rows import Rows
+from greenflag.formats.source import open_data
+from greenflag.jobs.job import Job, locate
+from greenflag.runs import launch, record
+from greenflag.runs.channels import find_tables, pins_of
+from greenflag.runs.labelled import Labelled, choose_columns
+from greenflag.runs.run import Run
+
+_NEEDS = ("torch", "transformers", "accelerate")
+_SPLITS = {"train": ("", "train"), "validation": ("validation", "valid", "val", "dev"), "test": ("test",)}
+_ENTRY_POINT = "from greenflag_training.finetune import main\n\nmain()\n"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Recipe:
+    data: str
+    test: str | None
+    text: str | None
+    label: str | None
+    model: str
+    epochs: int | None
+    reading: ReadOptions
+
+
+@dataclass(frozen=True)
+class _Source:
+    location: str
+    rows: Rows
+    pins: dict[str, Any]
+
+
+def finetune(recipe: Recipe, on: str | None, output: Path | None) -> Run:
+    job = Job(_script(), on=on)
+    _require_ready(recipe, output)
+    sources = _open_sources(recipe)
+    train = choose_columns(sources["train"].rows, recipe.data, recipe.text, recipe.label)
+    counts = train.count_labels()
+    _require_classes(train, counts, needs_split="validation" not in sources)
+    print(f"Text: {train.text!r}. Label: {train.label!r}, with {len(counts):,} classes.", file=sys.stderr)
+    data = {"train": train.save(list(counts))}
+    for role in sorted(sources.keys() - {"train"}):
+        if folder := _save_held_out(
+            role, sources[role], train, list(counts), role == "test" and bool(recipe.test)
+        ):
+            data[role] = folder
+    args: dict[str, Any] = {"model": recipe.model, "epochs": recipe.epochs}
+    if os.path.isdir(os.path.expanduser(recipe.model)):
+        data["model"] = args.pop("model")
+    plan, findings = launch.prepare(job.replace(args=args, data=data), output, skip_check=False)
+    # The record should name the user's data, not our cached copy of two of its columns.
+    for role in sources.keys() & data.keys():
+        origin = sources[role]
+        plan.channels[role] = dataclasses.replace(
+            plan.channels[role], source=origin.location, pins=origin.pins
+        )
+    return Run(launch.start(plan, findings=findings))
+
+
+def _require_ready(recipe: Recipe, output: Path | None) -> None:
+    if missing := [name for name in _NEEDS if name not in Python.current().versions(_NEEDS)]:
+        raise InvalidJob(
+            f"Fine-tuning needs {', '.join(missing)}, which this environment lacks.",
+            help="install greenflag with its `train` extra",
+        )
+    if recipe.model.startswith(("/", ".", "~")) and not os.path.isdir(os.path.expanduser(recipe.model)):
+        raise InvalidJob(
+            f"There is no model folder at {recipe.model}.", help="give a folder, or a name on the Hub"
+        )
+    if output is not None:
+        record.require_unused(output)
+
+
+def _open_sources(recipe: Recipe) -> dict[str, _Source]:
+    splits = _open(recipe.data, recipe.reading)
+    found = {role: splits[name] for role, names in _SPLITS.items() for name in names if name in splits}
+    if "train" not in found:
+        raise DataError(
+            f"{recipe.data} has no train split, only {', '.join(splits)}.", help="name one split's path"
+        )
+    if recipe.test is not None:
+        splits = _open(recipe.test, recipe.reading)
+        if len(splits) > 1 and "test" not in splits:
+            raise DataError(
+                f"{recipe.test} has several splits and none is `test`.", help="name one split's path"
+            )
+        found["test"] = splits.get("test") or next(iter(splits.values()))
+    return found
+
+
+def _open(location: str, reading: ReadOptions) -> dict[str, _Source]:
+    location = locate(location)
+    if tables := find_tables(location):
+        from greenflag.tables.exports import rows_of
+
+        return {
+            name: _Source(location, rows_of(table), pins_of({"": table})) for name, table in tables.items()
+        }
+    return {name: _Source(location, rows, {}) for name, rows in open_data(location, reading).items()}
+
+
+def _require_classes(train: Labelled, counts: Counter[str], needs_split: bool) -> None:
+    if len(counts) < 2:
+        found = f"only the label {next(iter(counts))!r}" if counts else "no labelled rows"
+        raise DataError(
+            f"Column {train.label!r} has {found}, and a classifier needs two classes.",
+            help="add rows of another class, or name another column with --label",
+        )
+    if needs_split and max(counts.values()) < 2:
+        raise DataError(
+            f"No label in column {train.label!r} occurs twice, so no row can be held out for validation.",
+            help="add more rows, or name another column with --label",
+        )
+
+
+def _save_held_out(
+    role: str, source: _Source, train: Labelled, names: list[str], is_asked_for: bool
+) -> Path | None:
+    try:
+        held = choose_columns(source.rows, source.location, train.text, train.label)
+        counts = held.count_labels()
+        if not counts.keys() & set(names):
+            theirs = ", ".join(map(repr, list(counts)[:5])) or "none"
+            raise DataError(
+                f"its labels ({theirs}) are not the training data's ({', '.join(map(repr, names[:5]))}).",
+                help="spell the labels the same way in both",
+            )
+    except DataError as error:
+        if is_asked_for or role == "validation":
+            raise DataError(f"The {role} data cannot be scored: {error.message}", help=error.help) from None
+        return None  # A dataset's own test split is often unlabelled.
+    unseen = [name for name in counts if name not in names]
+    if unseen:
+        fate = "count as mistakes" if role == "test" else "are left out"
+        warnings.warn(
+            f"{sum(counts[name] for name in unseen):,} {role} rows {fate}, because training never sees "
+            f"their labels: {', '.join(map(repr, unseen[:10]))}",
+            stacklevel=1,
+        )
+    return held.save(names + unseen if role == "test" else names)
+
+
+def _script() -> Path:
+    """`training/` under a name of its own, beside an entry point: a folder that can travel like any other."""
+    from filelock import FileLock
+
+    files = sorted(Path(greenflag.__file__).with_name("training").glob("*.py"))
+    digest = hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()
+    script = cache_dir("finetune") / f"script-{digest[:12]}" / "finetune.py"
+    with FileLock(f"{script.parent}.lock"):
+        if not script.exists():
+            package = script.with_name("greenflag_training")
+            package.mkdir(parents=True, exist_ok=True)
+            for file in files:
+                shutil.copyfile(file, package / file.name)
+            script.write_text(_ENTRY_POINT)
+    return script

@@ -1,0 +1,85 @@
+"""Everything about a launch that can be settled without changing anything."""
+
+from __future__ import annotations
+
+import os
+import shlex
+from dataclasses import dataclass
+from pathlib import Path
+
+from greenflag.errors import InvalidJob
+from greenflag.jobs.job import Job
+from greenflag.progress import human_bytes
+from greenflag.runs import record
+from greenflag.runs.bundle import Bundle, gather
+from greenflag.runs.channels import Channel, find_channel
+from greenflag.runtime.masking import WELL_KNOWN, Masker
+
+# Linux refuses a longer variable, and SM_TRAINING_ENV holds every argument.
+MAX_ARGUMENT_BYTES = 60_000
+
+
+@dataclass(frozen=True)
+class Plan:
+    job: Job
+    name: str
+    folder: Path
+    bundle: Bundle
+    channels: dict[str, Channel]
+
+    @property
+    def argv(self) -> list[str]:
+        return [word for argument in self.job.arguments for word in argument.argv]
+
+    def __str__(self) -> str:
+        job, sizes = self.job, self.bundle.sizes
+        program = ["kernel" if job.is_notebook else "python", job.script.name]
+        rows = [
+            ("on", job.on),
+            ("command", shlex.join([*program, *self.argv])),
+            ("code", f"{self.bundle.folder} ({len(sizes):,} files, {human_bytes(sum(sizes.values()))})"),
+            *([("requirements", str(job.requirements_file))] if job.requirements_file else []),
+            *(
+                ("channel", f"SM_CHANNEL_{name.upper()}: {channel}")
+                for name, channel in self.channels.items()
+            ),
+            *(("variable", f"{name}={value}") for name, value in job.env.items()),
+            *(("secret", name) for name in job.secrets),
+            ("run folder", str(self.folder)),
+        ]
+        return Masker(job.secrets).text("\n".join(f"{label:<13}{text}" for label, text in rows))
+
+
+def plan_launch(job: Job, output: str | os.PathLike[str] | None) -> Plan:
+    _require_deliverable(job)
+    name = record.new_name(job.script)
+    folder = Path(record.HOME / name if output is None else output).expanduser().resolve()
+    record.require_unused(folder)
+    channels = {name: find_channel(name, location) for name, location in job.data.items()}
+    return Plan(job, name, folder, gather(job.script, job.data.values()), channels)
+
+
+def _require_deliverable(job: Job) -> None:
+    if stored := [name for name in job.env if name in job.secrets or name in WELL_KNOWN]:
+        raise InvalidJob(
+            f"{stored[0]} is a secret, and `env` is stored with the run.",
+            help=f"export {stored[0]} in your shell and pass --secrets {stored[0]}",
+        )
+    if unset := [name for name in job.secrets if not os.environ.get(name)]:
+        raise InvalidJob(
+            f"Secret {', '.join(unset)} is not set, so it cannot be passed to the job.",
+            help=f"export {unset[0]}=... before launching",
+        )
+    masker = Masker(job.secrets)
+    texts = {f"Argument {each.flag}".strip(): " ".join(each.words) for each in job.arguments}
+    texts.update({f"Variable {name}": value for name, value in job.env.items()})
+    for what, text in texts.items():
+        if masker.finds(text):
+            raise InvalidJob(
+                f"{what} holds a secret's value, which would be stored with the run.",
+                help="remove it, and let the script read the secret from its environment",
+            )
+    if len(ascii(job.args)) > MAX_ARGUMENT_BYTES:
+        raise InvalidJob(
+            "The arguments are over 60 kB.", help="put long values in a file, and send that with --data"
+        )

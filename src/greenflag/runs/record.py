@@ -1,0 +1,76 @@
+"""Where runs are kept, and their `run.json`."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import re
+import time
+from pathlib import Path
+from typing import Any
+
+from greenflag.errors import InvalidJob, RunNotFound
+from greenflag.runtime.spec import PRIVATE_FOLDER, read_json
+
+FORMAT_VERSION = 1
+ENDED = ("succeeded", "failed", "stopped")
+HOME = Path(".greenflag", "runs")
+
+
+def new_name(script: Path) -> str:
+    """A name that sorts by time and is also a valid SageMaker job name."""
+    stem = re.sub(r"[^a-z0-9]+", "-", script.stem.lower())[:30].strip("-") or "job"
+    return f"{stem}-{time.strftime('%Y%m%d-%H%M%S')}-{os.urandom(2).hex()}"
+
+
+def require_unused(folder: Path) -> None:
+    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
+        raise InvalidJob(
+            f"{folder} already exists and is not an empty folder. Nothing in it was changed.",
+            help="give --output a new folder",
+        )
+
+
+def create_folder(folder: Path) -> None:
+    require_unused(folder)
+    try:
+        (folder / PRIVATE_FOLDER).mkdir(parents=True)  # Of two racing launches, one gets here first.
+    except OSError as error:
+        raise InvalidJob(
+            f"Cannot create {folder}: {error.strerror}.", help="choose another --output"
+        ) from None
+
+
+def register(name: str, folder: Path) -> None:
+    """Let a run in a folder of the user's choosing be listed and found by name."""
+    with contextlib.suppress(OSError):  # With --output, the working directory may be read-only.
+        HOME.mkdir(parents=True, exist_ok=True)
+        (HOME.parent / ".gitignore").write_text("*\n")
+        if not (HOME / name).exists():
+            (HOME / name).symlink_to(folder)
+
+
+def known_folders() -> dict[str, Path]:
+    """The runs launched from the working directory or a folder above it, by name."""
+    here = Path.cwd()
+    homes = (folder / HOME for folder in (here, *here.parents) if os.path.isdir(folder / HOME))
+    entries = (entry for home in homes for entry in home.iterdir())
+    return {entry.name: entry.resolve() for entry in entries if os.path.isfile(entry / "run.json")}
+
+
+def read_record(folder: Path) -> dict[str, Any]:
+    path = folder / "run.json"
+    try:
+        record = dict(read_json(str(path)))
+        is_newer = record["format_version"] > FORMAT_VERSION
+        if not is_newer and not {"name", "status", "created_at", "job"} <= record.keys():
+            raise KeyError
+    except OSError as error:
+        raise RunNotFound(f"Cannot read {path}: {error.strerror}.") from None
+    except (ValueError, TypeError, KeyError, RecursionError):
+        raise RunNotFound(
+            f"{path} is damaged.", help="the run's log and model are still in its folder"
+        ) from None
+    if is_newer:
+        raise RunNotFound(f"{path} was written by a newer greenflag.", help="upgrade greenflag")
+    return record
