@@ -162,7 +162,7 @@ def described_job(launch: Launch) -> Job:
 
 
 def _overridden(job: Job, outer: Job) -> Job:
-    chosen = outer.on not in ("local", "sagemaker")
+    chosen = outer.names_platform and outer.on != "sagemaker"
     settings = {**msgspec.to_builtins(job.sagemaker), **({"image": None} if chosen else {})}
     return outer.replace(
         script=job.script,

@@ -61,6 +61,8 @@ def world_of(job: Job, launch: Launch | None = None) -> World:
         variables.update(SM_OUTPUT_DIR="/opt/ml/output", SM_NUM_GPUS=SOME_TEXT, SM_HPS=SOME_TEXT)
     more_sent = launch is not None and launch.more_sent
     closed = ("SM_CHANNEL_",) * (channels is not None) + ("SM_HP_",) * (not more_sent)
+    if job.is_notebook and job.platform == "local" and not job.data:
+        closed = ()
     folder = launch.source_dir if launch and launch.source_dir else job.script.parent
     return World(target_of(job, launch), folder, sent, more_sent, variables, _inherited(job, launch, closed))
 
@@ -94,7 +96,8 @@ def _inherited(job: Job, launch: Launch | None, closed: tuple[str, ...]) -> Call
         if name.startswith(closed):
             return None
         if job.platform == "local":
-            return this_process(name) or (UNKNOWN if _PROVIDED.fullmatch(name) else None)
+            is_provided = _PROVIDED.fullmatch(name) and not name.startswith("SM_CHANNEL_")
+            return this_process(name) or (UNKNOWN if is_provided else None)
         if name == "KAGGLE_KERNEL_RUN_TYPE":
             return "Batch" if job.platform == "kaggle" else None
         return (

@@ -97,6 +97,8 @@ class Program:
     variable_reads: list[VariableRead] = field(default_factory=list)
     tested_texts: list[tuple[SentText, Site]] = field(default_factory=list)
     """Arguments whose raw text was used as a condition."""
+    replaced: set[str] = field(default_factory=set)
+    """Library attributes that the script assigns to, such as `sys.stdin`."""
     stops: list[Site] = field(default_factory=list)
     """`raise` and `sys.exit` statements that are sure to be reached. Reading goes on past them."""
     written_files: dict[Path, Source] = field(default_factory=dict)

@@ -16,11 +16,56 @@ MAX_SIZE = 10_000
 ATOMS = (str, bytes, int, float, type(None), PurePath, Version, range, slice)
 
 _TEXT_METHODS = frozenset(
-    ["capitalize", "casefold", "count", "endswith", "find", "index", "isalnum", "isalpha", "isdecimal", "isdigit", "islower", "isnumeric", "isspace", "isupper", "join", "lower", "lstrip", "partition", "removeprefix", "removesuffix", "replace", "rfind", "rpartition", "rsplit", "rstrip", "split", "splitlines", "startswith", "strip", "title", "upper"]
+    [
+        "capitalize",
+        "casefold",
+        "count",
+        "endswith",
+        "find",
+        "index",
+        "isalnum",
+        "isalpha",
+        "isdecimal",
+        "isdigit",
+        "islower",
+        "isnumeric",
+        "isspace",
+        "isupper",
+        "join",
+        "lower",
+        "lstrip",
+        "partition",
+        "removeprefix",
+        "removesuffix",
+        "replace",
+        "rfind",
+        "rpartition",
+        "rsplit",
+        "rstrip",
+        "split",
+        "splitlines",
+        "startswith",
+        "strip",
+        "title",
+        "upper",
+    ]
 )
 _PATH_METHODS = frozenset(("as_posix", "is_absolute", "joinpath", "with_name", "with_suffix"))
 _PROPERTIES = frozenset(
-    ["base_version", "major", "micro", "minor", "name", "parent", "parents", "parts", "public", "release", "stem", "suffix"]
+    [
+        "base_version",
+        "major",
+        "micro",
+        "minor",
+        "name",
+        "parent",
+        "parents",
+        "parts",
+        "public",
+        "release",
+        "stem",
+        "suffix",
+    ]
 )
 
 

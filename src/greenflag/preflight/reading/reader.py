@@ -35,6 +35,7 @@ def read_program(source: Source, world: World) -> Program:
             reader.run_source(source, reader.scope)
     except (OutOfSteps, RecursionError):
         reader.program.gaps.append(("the rest of the script, which is too long or too deep to follow", None))
+    reader.program.replaced.update(reader.patched)
     # A job is launched in order to train, so an early return that would skip all training is not taken.
     if training := reader.program.calls_to(*_TRAINING):
         for doubt in set.intersection(*(set(call.site.doubts) for call in training)):
@@ -124,7 +125,7 @@ class Reader:
                 return UNKNOWN if shadows else when_present(value)
             scope = scope.parent
         if hasattr(builtins, name) or name in ("get_ipython", "display", "exit", "quit", "__magic__"):
-            return Ref(f"builtins.{name}")
+            return self.patched.get(f"builtins.{name}", Ref(f"builtins.{name}"))
         stars = self.scope.module.stars
         return (
             Ref(f"{stars[-1]}.{name}") if stars and exported(self.world, f"{stars[-1]}.{name}") else UNKNOWN

@@ -46,3 +46,12 @@ def refusal(site: Site, span: Span, message: str, help: str, *, repaired: bool =
 def nodes(subject: Subject) -> Iterator[ast.AST]:
     cells = (cell for source in subject.program.sources for cell in source.cells)
     return (node for cell in cells if cell.tree for node in ast.walk(cell.tree))
+
+
+def uses_shell(subject: Subject) -> bool | None:
+    """Whether the arguments pass through a shell, as SDK v2's launcher has sent them since late 2021."""
+    if subject.launch is None or subject.launch.sdk != 2 or subject.job.platform != "sagemaker":
+        return False
+    image = subject.target.image
+    is_recent = image is not None and image.python >= (3, 8)
+    return True if is_recent else None

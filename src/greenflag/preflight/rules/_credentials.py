@@ -1,0 +1,103 @@
+"""Whether a job can sign in to the Hub or to a tracker without asking anybody."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from greenflag.preflight.reading.operators import truth
+from greenflag.preflight.reading.values import Call
+from greenflag.preflight.subject import Subject
+
+HUB_LOGINS = tuple(f"huggingface_hub*.{name}" for name in ("login", "notebook_login", "interpreter_login"))
+
+
+def any_of(*answers: bool | None) -> bool | None:
+    return True if any(answers) else None if None in answers else False
+
+
+def is_set(at: Call, *names: str) -> bool | None:
+    return any_of(*(truth(at.variable(name)) for name in names))
+
+
+def earlier(subject: Subject, at: Call, *patterns: str) -> list[Call]:
+    return [call for call in subject.program.calls_to(*patterns) if call.order < at.order]
+
+
+def ran_earlier(subject: Subject, at: Call, pattern: str) -> bool:
+    commands = subject.program.commands
+    return any(re.search(pattern, command.text) for command in commands if command.order <= at.order)
+
+
+def is_protected(subject: Subject, at: Call) -> bool:
+    """Whether the runtime's protections are in force at this call."""
+    return not subject.as_is or bool(earlier(subject, at, "greenflag.unattended"))
+
+
+def has_internet(subject: Subject) -> bool:
+    is_isolated = subject.launch is not None and subject.launch.call.get("enable_network_isolation") is True
+    return not is_isolated and (subject.job.platform != "kaggle" or subject.job.kaggle.internet)
+
+
+def saved_login(subject: Subject, look: Callable[[], bool]) -> bool | None:
+    """Whether the target's home folder holds a login. Each batch run on Kaggle starts with none."""
+    if subject.job.platform == "local":
+        return look() and "KAGGLE_KERNEL_RUN_TYPE" not in os.environ
+    image = subject.job.sagemaker.image
+    return None if subject.job.platform == "ray" or (image and subject.target.image is None) else False
+
+
+def file_mentions(path: str | Path, text: str) -> bool:
+    try:
+        return text in Path(path).expanduser().read_text(errors="replace")
+    except (OSError, RuntimeError):
+        return False
+
+
+def has_hub_token(subject: Subject, at: Call) -> bool | None:
+    cache = os.environ.get("XDG_CACHE_HOME", "~/.cache")
+    path = os.environ.get("HF_TOKEN_PATH") or f"{os.environ.get('HF_HOME', f'{cache}/huggingface')}/token"
+    logins = earlier(subject, at, *HUB_LOGINS[:1], "huggingface_hub*.save_token")
+    return any_of(
+        is_set(at, "HF_TOKEN", "HUGGING_FACE_HUB_TOKEN"),
+        any(call.get("token", 0) is not None for call in logins),
+        ran_earlier(subject, at, r"\blogin\b.*--token|save_token"),
+        saved_login(subject, lambda: os.path.isfile(os.path.expanduser(path))),
+    )
+
+
+def wandb_key(login: Call) -> Any:
+    return login.get("key") or login.get("anonymous") or next(iter(login.args), None)
+
+
+def has_wandb_key(subject: Subject, at: Call) -> bool | None:
+    return any_of(
+        is_set(at, "WANDB_API_KEY", "WANDB_IDENTITY_TOKEN_FILE", "WANDB_ANONYMOUS"),
+        any(wandb_key(call) is not None for call in earlier(subject, at, "wandb.login")),
+        # This writes the key into a file that travels with an estimator's code.
+        bool(subject.launch and subject.launch.program.calls_to("wandb.sagemaker_auth")),
+        ran_earlier(subject, at, r"\bwandb login\s+(--\S+\s+)*[^-\s]|\.netrc"),
+        file_mentions(subject.world.folder / "secrets.env", "WANDB_API_KEY"),
+        saved_login(subject, lambda: file_mentions(os.environ.get("NETRC", "~/.netrc"), "wandb")),
+    )
+
+
+def wandb_is_offline(subject: Subject, at: Call) -> bool | None:
+    modes = [at.variable("WANDB_MODE")]
+    for call in (
+        *earlier(subject, at, "wandb.init", "wandb.setup"),
+        *([at] if at.name == "wandb.init" else []),
+    ):
+        settings = call.get("settings")
+        modes += [call.get("mode"), settings.get("mode") if isinstance(settings, Call | dict) else settings]
+    return any_of(
+        *(
+            mode.lower() in ("offline", "disabled", "dryrun") if isinstance(mode, str) else truth(mode)
+            for mode in modes
+        ),
+        ran_earlier(subject, at, r"\bwandb (offline|off|disabled)\b"),
+        file_mentions(subject.world.folder / "wandb" / "settings", "mode = "),
+    )

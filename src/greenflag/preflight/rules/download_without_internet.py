@@ -1,0 +1,110 @@
+from __future__ import annotations
+
+import re
+from pathlib import PurePath
+from typing import Any
+
+from greenflag.preflight.reading.values import Call
+from greenflag.preflight.registry import Reports, error, rule, unchecked, warning
+from greenflag.preflight.rules import _credentials as credentials
+from greenflag.preflight.rules._trainer import trainers
+from greenflag.preflight.subject import Subject
+
+# What is called: the keyword that names what it fetches, and that keyword's position.
+_FROM_HUB = {
+    "*.from_pretrained": ("pretrained_model_name_or_path", 0),
+    "transformers.pipeline": ("model", 1),
+    "sentence_transformers.SentenceTransformer": ("model_name_or_path", 0),
+    "datasets.load_dataset": ("path", 0),
+    "datasets.load_metric": ("path", 0),
+    "evaluate.load": ("path", 0),
+    "huggingface_hub.*_download": ("repo_id", 0),
+}
+_FROM_URL = ("requests.get", "urllib.request.url*", "pandas.read_*", "torch.hub.*_url")
+_FILE_FORMATS = re.compile(r"csv|json|parquet|arrow|text|xml|pandas|webdataset|hdf5|\w+folder")
+_HUB_NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?")
+_CACHES = ("HF_HOME", "HF_HUB_CACHE", "HUGGINGFACE_HUB_CACHE", "TRANSFORMERS_CACHE", "HF_DATASETS_CACHE")
+
+
+@rule("download-without-internet", family="Nobody is watching")
+def download_without_internet(subject: Subject) -> Reports:
+    """The job downloads something, and its internet is off.
+
+    This applies to Kaggle with `internet = false`, to an estimator with `enable_network_isolation`, and to
+    Kaggle or SageMaker with `HF_HUB_OFFLINE=1`. Those machines start with an empty cache.
+
+    Bad:
+
+        AutoModel.from_pretrained("distilbert-base-uncased")
+
+    Good, with the model's folder sent as a channel:
+
+        AutoModel.from_pretrained(os.environ["SM_CHANNEL_MODEL"])
+    """
+    if subject.job.platform not in ("kaggle", "sagemaker"):
+        return
+    is_cut_off = not credentials.has_internet(subject)
+    for pattern, (keyword, position) in _FROM_HUB.items():
+        for call in subject.program.calls_to(pattern):
+            is_offline = str(call.variable("HF_HUB_OFFLINE")).upper() in ("1", "TRUE", "YES", "ON")
+            if is_cut_off or is_offline:
+                cause = "its internet is off" if is_cut_off else "HF_HUB_OFFLINE is set"
+                yield from _from_hub(subject, call, call.get(keyword, position), cause)
+    if is_cut_off:
+        yield from _other_traffic(subject)
+
+
+def _from_hub(subject: Subject, call: Call, name: Any, cause: str) -> Reports:
+    if call.site.catches("ConnectionError") or name is None or isinstance(name, PurePath):
+        return
+    if not isinstance(name, str):
+        yield unchecked("Whether this loads from the Hub, as its name is computed at run time.", call.span)
+    elif (
+        _HUB_NAME.fullmatch(name)
+        and not _FILE_FORMATS.fullmatch(name)
+        and not _is_on_disk(subject, call, name)
+    ):
+        if call.get("cache_dir") is not None or credentials.is_set(call, *_CACHES) is not False:
+            yield unchecked(f"Whether {name} is in the cache that the job names.", call.span)
+        else:
+            yield (error if call.site.certain else warning)(
+                call.span,
+                f"The job downloads {name} from the Hub, but {cause}.",
+                help="download it first and send its folder as a channel, or let the job reach the Hub",
+            )
+
+
+def _is_on_disk(subject: Subject, call: Call, name: str) -> bool:
+    """Whether a folder of this name travels with the job, or may have been made by it."""
+    top = name.partition("/")[0]
+    if subject.location(name) or credentials.ran_earlier(
+        subject, call, rf"{re.escape(top)}|\b(cp|unzip|tar)\b"
+    ):
+        return True
+    for each in subject.program.calls[: call.order]:
+        if re.search(r"save|Arguments|Config$|copy|extract|unpack|mkdir|makedirs", each.method):
+            values = (*each.args, *(keyword.value for keyword in each.keywords.values()))
+            if any(isinstance(value, str | PurePath) and top in PurePath(value).parts for value in values):
+                return True
+    return False
+
+
+def _other_traffic(subject: Subject) -> Reports:
+    remedy = "attach the files as data, or turn the internet on"
+    for call in subject.program.calls_to(*_FROM_URL):
+        url = call.args[0] if call.args else None
+        if isinstance(url, str) and re.match(r"https?://(?!localhost|127\.)", url):
+            report = error if call.site.sure("ConnectionError") else warning
+            yield report(call.span, "The job fetches a URL, but its internet is off.", help=remedy)
+    for call in subject.program.calls_to("nltk.download"):
+        yield warning(call.span, "nltk.download() fetches nothing, because the internet is off.", help=remedy)
+    for command in subject.program.commands:
+        fetches = re.search(r"\b(wget|curl|git clone)\b.*https?://", command.text[:1000])
+        installs = re.search(r"\bpip3? install\b(?!.*(--no-index|/kaggle/input|\.whl))", command.text[:1000])
+        if fetches or installs:
+            yield warning(command.site.span, "This command needs the internet, which is off.", help=remedy)
+    for trainer in trainers(subject):
+        if trainer.setting("push_to_hub") is True:
+            report = error if trainer.call.site.sure("ConnectionError") else warning
+            message = "The Trainer pushes to the Hub, but the job's internet is off."
+            yield report(trainer.span_of("push_to_hub"), message, help="set push_to_hub=False")

@@ -1,0 +1,26 @@
+from __future__ import annotations
+
+from greenflag.preflight.registry import Reports, rule, warning
+from greenflag.preflight.subject import Subject
+
+
+@rule("script-stops", family="Arguments")
+def script_stops(subject: Subject) -> Reports:
+    """With this job's arguments and target, one of the script's own checks stops it.
+
+    Bad, when the job sends no `hub_model_id`:
+
+        if args.push_to_hub and args.hub_model_id is None:
+            raise ValueError("--hub_model_id is required")
+
+    Good: send what the script asks for.
+
+    The check reads on past that line, so later faults are reported in the same pass.
+    """
+    for site in subject.program.stops:
+        if site.certain:
+            yield warning(
+                site.span,
+                f"With this job's settings, on {subject.target.name}, the script stops here.",
+                help="send the arguments and variables that the script asks for",
+            )

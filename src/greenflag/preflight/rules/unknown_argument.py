@@ -1,0 +1,45 @@
+from __future__ import annotations
+
+from greenflag.preflight.reading.command_line import Parse
+from greenflag.preflight.reading.world import Sent
+from greenflag.preflight.registry import Reports, rule
+from greenflag.preflight.rules._arguments import nearest_option, refusal
+from greenflag.preflight.subject import Subject
+
+
+@rule("unknown-argument", family="Arguments")
+def unknown_argument(subject: Subject) -> Reports:
+    """The job sends a flag that the script's parser refuses.
+
+    `parse_args` and HfArgumentParser stop at a flag that they do not know, and every argparse parser stops
+    at a prefix that fits several flags. HfArgumentParser knows the TrainingArguments of the target's own
+    release, and takes dashed spellings only from transformers 4.46.
+
+    Bad:
+
+        greenflag run train.py -- --learning_rte 3e-5
+
+    Good:
+
+        greenflag run train.py -- --learning_rate 3e-5
+    """
+    for parse in subject.program.parses:
+        if parse.unknown:
+            continue
+        for sent, flags in parse.ambiguous:
+            message = (
+                f"The job sends {sent.flag}, which could mean {' or '.join(flags[:4])}, so the script exits."
+            )
+            yield refusal(parse.site, sent.span or parse.site.span, message, "send the flag's whole name")
+        for sent in parse.unmatched if parse.strict else ():
+            parser = "the script's parser"
+            if parse.parser.dataclasses is not None:
+                parser = f"HfArgumentParser, with {subject.target.describe('transformers')},"
+            message = f"The job sends {sent.flag}, which {parser} does not know, so the script exits."
+            yield refusal(parse.site, sent.span or parse.site.span, message, _remedy(parse, sent))
+
+
+def _remedy(parse: Parse, sent: Sent) -> str:
+    if near := nearest_option(sent, parse.options):
+        return f"did you mean {near[0]}?"
+    return f"stop sending {sent.flag}, or declare it in the script"
