@@ -37,6 +37,8 @@ def conform(array: pa.Array, type: pa.DataType) -> pa.Array:
         return _conform_struct(array, type)
     if is_list(type):
         return _conform_list(array, type)
+    if pa.types.is_large_string(array.type) and array.offset:
+        array = pa.concat_arrays([array])  # the cast refuses a slice that lies past 2 GiB
     return array.cast(type)
 
 
@@ -84,6 +86,8 @@ def bounded(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
 
 def gather(batches: Sequence[pa.RecordBatch], positions: pa.ChunkedArray) -> Iterator[pa.RecordBatch]:
     """The rows at `positions`, in that order. `Table.take` would first copy all batches into one."""
+    if batches and any(str(type).count("fixed_size_list<") > 1 for type in batches[0].schema.types):
+        batches = list(map(_unsliced, batches))
     starts = np.cumsum([0, *(batch.num_rows for batch in batches)])
     step = max(1, int(starts[-1]) * 2 * BATCH_BYTES // max(1, sum(map(_size, batches))))
     for start in range(0, len(positions), step):
@@ -96,6 +100,21 @@ def gather(batches: Sequence[pa.RecordBatch], positions: pa.ChunkedArray) -> Ite
             for index in np.flatnonzero(np.diff(cuts)).tolist()
         ]
         yield from pa.Table.from_batches(parts).take(np.argsort(order)).to_batches()
+
+
+def _unsliced(batch: pa.RecordBatch) -> pa.RecordBatch:
+    """pyarrow 26 takes the wrong values from a slice of fixed-size lists within fixed-size lists."""
+    columns = [pa.concat_arrays([column]) if _is_sliced(column) else column for column in batch.columns]
+    return pa.RecordBatch.from_arrays(columns, schema=batch.schema)
+
+
+def _is_sliced(array: pa.Array) -> bool:
+    if array.offset:
+        return True
+    if pa.types.is_struct(array.type):
+        return any(_is_sliced(array.field(index)) for index in range(array.type.num_fields))
+    inner = getattr(array, "storage", None) or getattr(array, "values", None)
+    return inner is not None and _is_sliced(inner)
 
 
 def _size(batch: pa.RecordBatch) -> int:

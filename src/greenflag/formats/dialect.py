@@ -70,7 +70,7 @@ def find_dialect(content: pa.Buffer, name: str, options: ReadOptions) -> Dialect
         declared and declared[1].isascii() and declared[1] != '"' and declared[1]
     )
     skip = options.header_row - 1 if options.header_row else int(bool(declared))
-    if not any(line.strip() for line in lines[skip:]):
+    if not any(line.strip(' \r\n"' + "".join(_DELIMITERS)) for line in lines[skip:]):
         raise DataError(
             f"{name} has nothing on line {skip + 1} or below." if options.header_row else f"{name} is empty.",
             help="the first line should name the columns",

@@ -32,6 +32,7 @@ _ALPHABETS = {
     "cp1257": ("ąčęėįšųūž", "āčēģīķļņšūž"),
 }
 _OTHER_SCRIPTS = ["cp1251", "cp1253", "cp1255", "cp1256", "cp874", "cp932", "gb18030", "cp949", "cp950"]
+_CORES = {"cp949": "euc_kr", "gb18030": "gb2312"}
 _UNLIKE_WESTERN = re.compile(r"[À-ÿ]{4}|[^\x00-\x7f\xa0]{5}|[A-Za-zÀ-ÿ][¡-©«¬¯±³¶¸¹¼-¿×÷ƒ†‡ˆ‰]+[A-Za-zÀ-ÿ]")
 _MULTIBYTE_UTF8 = re.compile(rb"[\xc2-\xdf][\x80-\xbf]|[\xe0-\xef][\x80-\xbf]{2}|[\xf0-\xf4][\x80-\xbf]{3}")
 
@@ -106,7 +107,7 @@ def _guess(content: pa.Buffer, name: str) -> str:
         for word in re.split(rb'[\s,;"]+', chunk)
         if not word.isascii()
     )
-    sample = b" ".join(word for word in islice(words, _SAMPLE_WORDS))
+    sample = b" ".join(islice(words, _SAMPLE_WORDS))
     if b"\0" in content[:4096].to_pybytes():
         raise DataError(f"{name} is not a text file.", help="if it is, name its encoding with --encoding")
     if _is_damaged_utf8(sample):
@@ -148,6 +149,8 @@ def _other_page(sample: bytes, name: str) -> str:
     matches = list(from_bytes(sample, cp_isolation=[*_OTHER_SCRIPTS, *_ALPHABETS]))
     scores = [(round(match.chaos, 2), -round(match.coherence, 2)) for match in matches]
     best = [match.encoding for match, score in zip(matches, scores, strict=True) if score == scores[0]]
+    # The extended Korean and Chinese pages accept almost anything, so only their cores break a tie.
+    best = [page for page in best if _text(sample, _CORES.get(page, page)) is not None] or best
     if len(best) == 1:
         return best[0]
     readings = [f"{page} gives {excerpt(sample[:100].decode(page, 'ignore'), 20)}" for page in best[:4]]

@@ -12,9 +12,12 @@ import numpy as np
 import pyarrow as pa
 
 from greenflag.errors import DataError
+from greenflag.formats.arrays import bounded, conform
 from greenflag.formats.media import embedding_files
 from greenflag.formats.notices import warn
 from greenflag.formats.rows import Rows, SavedFormat
+
+_PANDAS_TEXT = ("large_string", "dictionary<values=large_string")
 
 
 def open_object(source: Any) -> dict[str, Rows]:
@@ -115,12 +118,10 @@ def _column(name: str, values: Any) -> pa.Array | pa.ChunkedArray:
         raise DataError(
             f"Column {name!r} has no single type: {error}", help="make its values all text or all numbers"
         ) from error
-    if _is(values, "pandas", "Series") and pa.types.is_large_string(array.type):
-        # pandas 3 holds all text this way, and a frame should give the same features in every release.
-        pieces = [array[start : start + 1000].cast(pa.string()) for start in range(0, len(array), 1000)]
-        return pa.chunked_array(
-            [chunk for piece in pieces for chunk in getattr(piece, "chunks", [piece])], pa.string()
-        )
+    if _is(values, "pandas", "Series") and str(array.type).startswith(_PANDAS_TEXT):
+        # A frame should give the same features in every release of pandas.
+        batches = bounded(pa.table({name: array}).to_batches())
+        return pa.chunked_array([conform(batch.column(0), pa.string()) for batch in batches], pa.string())
     return array
 
 

@@ -64,13 +64,15 @@ def _write_shards(rows: Rows, folder: Path, title: str) -> tuple[list[Path], int
     shards: list[Path] = []
     num_rows = 0
     bare_paths: dict[str, None] = {}
+    # From 1.18 on, this is what tells a release that lists of lists are an ArrayND.
+    schema = rows.schema.with_metadata({"huggingface": json.dumps({"info": {"features": rows.features}})})
     batches = iter(rows.batches())
     with progress(title, rows.num_rows) as advance:
         ahead: list[pa.RecordBatch] = []
         while ahead or not shards:
             shards.append(folder / f"{len(shards)}.arrow")
             pending, ahead = chain(ahead, batches), []
-            with pa.OSFile(str(shards[-1]), "wb") as file, pa.ipc.new_stream(file, rows.schema) as writer:
+            with pa.OSFile(str(shards[-1]), "wb") as file, pa.ipc.new_stream(file, schema) as writer:
                 for batch in pending:
                     if file.tell() >= SHARD_BYTES:
                         ahead = [batch]

@@ -17,9 +17,12 @@ _EVERYWHERE = ("ClassLabel", "Translation", "TranslationVariableLanguages")
 _KINDS = {
     **dict.fromkeys(("Array2D", "Array3D", "Array4D", "Array5D", "Audio", "Image"), "1.18.0"),
     "Video": "3.1.0",
-    "Pdf": "3.4.0",
+    "Pdf": "3.5.0",
     "Nifti": "4.4.0",
     "Json": "4.7.0",
+    "Mesh": "5.0.0",
+    "BioSequence": "5.1.0",
+    "BioStructure": "5.1.0",
 }
 _NEWER_DTYPES = ("date", "time32", "time64", "duration", "decimal")
 
@@ -62,8 +65,10 @@ def _needs(feature: Any) -> Iterator[tuple[str, str]]:
         dtype = feature["dtype"]
         if dtype.startswith(_NEWER_DTYPES):
             yield "1.18.0", dtype
+        elif "tz=+" in dtype or "tz=-" in dtype:  # the pyarrow of 1.x cannot apply a fixed offset
+            yield "2.8.0", dtype
         elif dtype.startswith("timestamp") and "-" in dtype:
-            yield "2.0.0", dtype
+            yield "1.18.4", dtype
     elif kind == "Image" and feature.get("mode"):
         yield "2.19.0", "Image with a mode"
     elif kind not in _EVERYWHERE:

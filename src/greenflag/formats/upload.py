@@ -12,7 +12,7 @@ from pathlib import Path
 
 from greenflag.errors import DataError
 from greenflag.formats import locations
-from greenflag.formats.saved import INFO, STATE, dataset_files
+from greenflag.formats.saved import DICT, INFO, STATE, dataset_files
 from greenflag.progress import progress
 from greenflag.storage.store import Store, open_store
 
@@ -30,22 +30,28 @@ def upload(staging: Path, folder: str, *, overwrite: bool) -> bool:
     store = open_store(folder)
     new = dataset_files(locations.list_files(str(staging)))
     shards = [name for name in new if name.endswith(".arrow")]
-    notes = {name: (staging / name).read_bytes() for name in reversed(new) if name not in shards}
+    # Split by split and in one order, so that racing writers meet at the same file and one of them wins.
+    order = sorted(set(new) - set(shards), key=lambda name: (name == DICT, name))
+    notes = {name: (staging / name).read_bytes() for name in order}
     present = locations.list_files(folder) if overwrite else []
     old = list(dict.fromkeys([*dataset_files(present), *filter(_UPLOADED_SHARD.fullmatch, present)]))
     old_notes = {name: store.read(name) for name in old if not name.endswith(".arrow")}
-    announcing = won = False
+    tried: dict[str, bytes] = {}
+    won = False
+
+    def announce(name: str) -> bool:
+        tried[name] = notes[name]
+        return store.put_if_absent(name, notes[name]) or store.read(name) == notes[name]
+
     try:
         _upload_shards(store, staging, shards)
-        announcing = True
         for name in old_notes:
             store.delete([name])
-        won = all(store.put_if_absent(name, note) or store.read(name) == note for name, note in notes.items())
+        won = all(map(announce, notes))
     finally:
         if not won:
             with suppress(DataError):
-                if announcing:
-                    _withdraw(store, notes, old_notes)
+                _withdraw(store, tried, old_notes)
                 store.delete(shards)
     if won:
         with suppress(DataError):  # the new dataset is whole, whatever becomes of the old shards
@@ -63,14 +69,11 @@ def _upload_shards(store: Store, staging: Path, shards: list[str]) -> None:
                     advance(len(chunk))
 
 
-def _withdraw(store: Store, notes: dict[str, bytes], old_notes: dict[str, bytes]) -> None:
-    """Take back this writer's files. Only a state.json is sure to be its own, by the fingerprint in it."""
-    ours = [name for name in reversed(notes) if store.stat(name) and store.read(name) == notes[name]]
-    states = [name for name in notes if name.endswith(STATE)]
-    if any(name not in ours and store.stat(name) for name in states):
-        ours = [name for name in ours if name in states]
-        ours += [name.removesuffix(STATE) + INFO for name in ours]
-    for name in ours:
-        store.delete([name])
+def _withdraw(store: Store, tried: dict[str, bytes], old_notes: dict[str, bytes]) -> None:
+    for name in reversed(tried):
+        # Another writer's features can equal ours. Its state.json, which holds a fingerprint, cannot.
+        shared = name.endswith(INFO) and store.stat(name.removesuffix(INFO) + STATE)
+        if not shared and store.stat(name) and store.read(name) == tried[name]:
+            store.delete([name])
     for name in reversed(old_notes):
         store.put_if_absent(name, old_notes[name])
