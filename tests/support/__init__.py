@@ -31,3 +31,9 @@ def cli(*words, cwd=None, env=None, python=sys.executable, timeout=240):
         text=True,
         timeout=timeout,
     )
+
+
+@pytest.fixture(autouse=True)
+def in_empty_folder(tmp_path, monkeypatch):
+    """Import this into a conftest.py, and its tests start in a folder of their own."""
+    monkeypatch.chdir(tmp_path)

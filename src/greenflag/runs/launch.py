@@ -102,6 +102,7 @@ def start(
         # -S: the launcher needs no packages, and must not be taken for a process of an outer job.
         command = [sys.executable, "-S", spec.LAUNCH_SCRIPT, str(private / spec.SPEC_FILE)]
         local.submit(command, os.environ, plan.folder / "log.txt", lock)
+    record.register(plan.name, plan.folder)
     return plan.folder
 
 

@@ -5,6 +5,7 @@ import os
 import re
 import shutil
 import subprocess
+import sys
 from typing import Any, Dict
 
 from .process import with_startup_folder
@@ -48,6 +49,8 @@ def script_environment(spec: Spec, spec_path: str) -> Dict[str, str]:
         SPEC_VARIABLE: spec_path,
         SCRIPT_VARIABLE: "1",
     }
+    if sys.getfilesystemencoding() == "ascii":  # Python 3.6 in the C locale garbles other text in argv.
+        variables["LC_ALL"] = "C.UTF-8"
     variables["PYTHONPATH"] = with_startup_folder(variables.get("PYTHONPATH", ""))
     return variables
 

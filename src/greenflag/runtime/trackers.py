@@ -5,6 +5,8 @@ Each is judged when the script starts it, not before, because scripts often set 
 
 import importlib.util
 import os
+import sys
+
 from typing import Any, Callable, NamedTuple, Optional, Tuple
 from urllib.parse import urlsplit
 
@@ -199,7 +201,10 @@ def _patcher(tracker: _Tracker) -> Callable[[Any], None]:
             server = os.environ.get(tracker.server_variable, tracker.server)
             obstacle = _obstacle(bool(os.environ.get(tracker.key_variable)), server)
             if obstacle is not None:
-                os.environ[variable] = offline
+                                os.environ[variable] = offline
+                if tracker.module == "clearml":  # It read the variable when it was imported.
+                    sys.modules["clearml"].Task.set_offline(True)
+
                 announce(
                     "{} {}, so it records offline. To upload later: {}".format(
                         tracker.module, obstacle, tracker.sync

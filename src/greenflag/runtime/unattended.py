@@ -58,10 +58,9 @@ def _load_kaggle_secrets(names: List[str]) -> List[str]:
 
 
 def _mask_output(masker: Masker) -> None:
-    """A saved notebook's output is often made public."""
+    """Mask all that a kernel sends to its notebook, because saved output is often made public."""
 
-    def write(original: Any, text: Any) -> Any:
-        return original(masker.text(text) if isinstance(text, str) else text)
+    def serialize(original: Any, message: Any, *args: Any, **kwargs: Any) -> Any:
+        return original(dict(message, content=masker.data(message.get("content"))), *args, **kwargs)
 
-    for stream in (sys.stdout, sys.stderr):
-        wrap(stream, "write", write)
+    wrap(getattr(sys.stdout, "session", None), "serialize", serialize)

@@ -1,0 +1,68 @@
+import json
+from pathlib import Path
+
+import pytest
+
+from support import cli
+from support.jobs import TRAINER, finish, log_of, write, write_notebook
+
+PARSE = """
+import argparse
+parser = argparse.ArgumentParser()
+parser.add_argument("--max-steps", type=int)
+parser.add_argument("--freeze", type=bool, default=True)
+args, _ = parser.parse_known_args()
+"""
+
+
+def test_a_notebook_trains_in_a_real_kernel(monkeypatch):
+    monkeypatch.setenv("TOKEN", "private-value")
+    path = write_notebook(
+        "job/train.ipynb",
+        PARSE,
+        TRAINER,
+        "!echo shell $TOKEN",
+        "%%time\ntrainer(max_steps=args.max_steps).train()",
+        "(args.freeze, type(get_ipython()).__name__)",
+    )
+    original = path.read_bytes()
+    run = finish(path, args={"max-steps": 2, "freeze": False}, secrets=["TOKEN"])
+    assert run.status == "succeeded", log_of(run)
+    assert [event["step"] for event in run.metrics() if "loss" in event] == [1, 2]
+    assert "shell ***" in log_of(run)
+    assert log_of(run).endswith("(False, 'ZMQInteractiveShell')")
+    executed = json.loads((run.folder / "output" / "train.ipynb").read_text())
+    assert "shell ***" in executed["cells"][3]["outputs"][0]["text"]
+    assert path.read_bytes() == original
+
+
+@pytest.mark.parametrize(
+    ("cells", "expected"),
+    [
+        (
+            ["def f():\n    return 1 / 0", "x = 1\nf()"],
+            ["ZeroDivisionError", "cell 2, line 2", "return 1 / 0"],
+        ),
+        (["%%time\nx = 1\ninput('Ready? ')"], ['"Ready?"', "cell 2, line 3"]),
+        (["x = 1", "y = 2\ndef broken(:"], ["SyntaxError", "cell 3, line 2"]),
+        (["import os\nos.kill(os.getpid(), 9)"], ["SIGKILL"]),
+    ],
+)
+def test_a_failing_cell_is_named(cells, expected):
+    run = finish(write_notebook("job/train.ipynb", *cells, "print('went', 'on')"))
+    assert all(text in run.failure for text in expected), run.failure
+    assert "went on" not in log_of(run)
+
+
+def test_a_flag_that_a_notebook_drops_fails_it():
+    run = finish(write_notebook("job/train.ipynb", PARSE), args={"max_steps": 2})
+    assert "did you mean --max-steps?" in run.failure
+
+
+@pytest.mark.parametrize("flags", [[], ["--skip-check"]])
+def test_a_file_that_is_no_notebook_is_refused(flags):
+    result = cli("run", write("train.ipynb", "{not json"), *flags)
+    assert result.returncode in (1, 2)
+    assert "train.ipynb" in result.stderr
+    assert "Traceback" not in result.stdout + result.stderr
+    assert not Path(".greenflag").exists()

@@ -1,0 +1,199 @@
+import pytest
+
+from support.jobs import finish, log_of, result_of, write
+
+PARSER = "import argparse, json, os, sys\nparser = argparse.ArgumentParser()\n"
+REPORT = "\nprint(json.dumps(vars(parser.parse_known_args()[0])))"
+
+
+def declare(**options):
+    lines = [f"parser.add_argument('--{name}', {settings})" for name, settings in options.items()]
+    return PARSER + "\n".join(lines) + REPORT
+
+
+def test_text_arrives_exactly():
+    texts = [
+        "two words",
+        'it\'s "quoted"',
+        "1.10",
+        "007",
+        "",
+        "$(ls) `x` *",
+        "é 漢\n2",
+        "-dash",
+        "--a b",
+        "False",
+    ]
+    args = {f"text{index}": text for index, text in enumerate(texts)}
+    assert result_of(finish(declare(**dict.fromkeys(args, "")), args=args)) == args
+
+
+def test_lists_dicts_and_negative_numbers():
+    script = declare(
+        names="nargs='+'", sizes="nargs='*', type=float", rate="type=float", more="type=json.loads"
+    )
+    args = {"names": ["a b", "-c"], "sizes": [1, -1e-05], "rate": -1e-07, "more": {"k": [1, None]}}
+    assert result_of(finish(script, args=args)) == args
+
+
+BOOLEAN_FORMS = {
+    "typed": "type=bool",
+    "typed_on": "type=bool, default=True",
+    "switch": "action='store_true'",
+    "switch_on": "action='store_true', default=True",
+    "switch_unset": "action='store_true', default=None",
+    "optional": "action=argparse.BooleanOptionalAction",
+    "lower": "type=lambda word: word == 'true'",
+    "as_json": "type=json.loads",
+    "as_python": "type=eval",
+    "as_number": "type=int",
+}
+
+
+@pytest.mark.parametrize("value", [True, False])
+@pytest.mark.parametrize("style", ["mapping", "words", "joined"])
+def test_booleans_reach_every_kind_of_option(value, style):
+    expected = dict.fromkeys(BOOLEAN_FORMS, value)
+    args = {
+        "mapping": expected,
+        "words": [word for name in expected for word in (f"--{name}", str(value).lower())],
+        "joined": [f"--{name}={value}" for name in expected],
+    }[style]
+    script = declare(**BOOLEAN_FORMS).replace("parse_known_args()[0]", "parse_args()")
+    assert result_of(finish(script, args=args)) == expected
+
+
+def test_a_boolean_reaches_an_abbreviated_option_of_a_subcommand():
+    script = (
+        PARSER + "parser.add_subparsers().add_parser('fit').add_argument('--freeze_all', type=bool)" + REPORT
+    )
+    assert result_of(finish(script, args=["fit", "--freeze", "False"])) == {"freeze_all": False}
+
+
+@pytest.mark.parametrize(
+    "script",
+    [
+        """
+        import click, json
+        @click.command()
+        @click.option("--fast", is_flag=True)
+        @click.option("--shuffle/--no-shuffle", default=True)
+        @click.option("--log", is_flag=True)
+        def main(fast, shuffle, log):
+            print(json.dumps([fast, shuffle, log]))
+        main()
+        """,
+        """
+        import json, typer
+        def main(fast: bool = False, shuffle: bool = True, log: bool = False):
+            print(json.dumps([fast, shuffle, log]))
+        typer.run(main)
+        """,
+    ],
+    ids=["click", "typer"],
+)
+def test_booleans_reach_click(script):
+    assert result_of(finish(script, args={"fast": False, "shuffle": False, "log": True})) == [
+        False,
+        False,
+        True,
+    ]
+
+
+CLASSIC = PARSER + "parser.add_argument('--train-batch-size', type=int, default=32)\n"
+TRAIN = "\nprint('trained')"
+
+
+@pytest.mark.parametrize(
+    "parse",
+    [
+        "args, _ = parser.parse_known_args()",
+        "args = parser.parse_known_args(sys.argv[1:])[0]\nprint(sys.argv[0])",
+        "args, unknown = parser.parse_known_args()\nif unknown:\n    print('ignoring', unknown)",
+        "def parse_args():\n    both = parser.parse_known_args()\n    return both\nargs, _ = parse_args()",
+        "try:\n    parser.parse_known_args()\nexcept Exception:\n    pass",
+        "parser.parse_args()",
+    ],
+)
+def test_a_dropped_flag_fails_the_job_before_it_trains(parse):
+    run = finish(CLASSIC + parse + TRAIN, args={"train_batch_size": 8})
+    assert run.status == "failed"
+    assert "--train_batch_size was sent" in run.failure
+    assert "did you mean --train-batch-size?" in run.failure
+    assert "job/train.py:" in run.failure
+    assert "trained" not in log_of(run)
+
+
+@pytest.mark.parametrize(
+    "rest",
+    [
+        "print(sys.argv[1:])",
+        "from sys import argv",
+        "json.loads(os.environ['SM_HPS'])",
+        "os.environ['SM_HP_TRAIN_BATCH_SIZE']",
+        "import click",
+        "import helper",
+        "two = argparse.ArgumentParser()\ntwo.add_argument('--train_batch_size')\ntwo.parse_known_args()",
+        "args, rest = parser.parse_known_args()\nsettings = dict(zip(rest[::2], rest[1::2]))",
+    ],
+)
+def test_a_script_with_another_way_to_read_the_flag_is_healthy(rest):
+    write("job/helper.py", "import sys\nSIZE = sys.argv[-1]")
+    run = finish(CLASSIC + "parser.parse_known_args()\n" + rest + TRAIN, args={"train_batch_size": 8})
+    assert run.status == "succeeded", run.failure
+
+
+def test_one_parse_call_that_serves_many_parsers_is_healthy():
+    script = """
+    import argparse, json
+    def option(name):
+        parser = argparse.ArgumentParser()
+        parser.add_argument("--" + name)
+        return getattr(parser.parse_known_args()[0], name)
+    print(json.dumps([option("a"), option("b")]))
+    """
+    assert result_of(finish(script, args={"a": "1", "b": "2"})) == ["1", "2"]
+
+
+def test_a_worker_is_not_judged_on_flags_it_never_parses():
+    script = """
+    import argparse, json, multiprocessing
+    if __name__ == "__main__":
+        with multiprocessing.get_context("spawn").Pool(1) as pool:
+            total = pool.apply(sum, ([1, 2],))
+            pool.close()
+            pool.join()
+        parser = argparse.ArgumentParser()
+        parser.add_argument("--n", type=int)
+        print(json.dumps(total + parser.parse_args().n))
+    """
+    assert result_of(finish(script, args={"n": 4})) == 7
+
+
+def test_ignore_lifts_the_guard():
+    run = finish(CLASSIC + REPORT, args={"train_batch_size": 8}, ignore=["dropped-argument"])
+    assert result_of(run) == {"train_batch_size": 32}
+
+
+def test_a_list_sent_to_a_single_value_is_not_cut_short():
+    run = finish(declare(layers="type=int"), args={"layers": [1, 2, 3]})
+    assert "2 3 would be lost" in run.failure
+
+
+def test_a_script_that_never_parses_fails_when_it_ends():
+    assert "--epochs was sent" in finish("print('trained')", args={"epochs": 2}).failure
+
+
+def test_with_two_parsers_the_verdict_waits_for_training_to_start():
+    script = CLASSIC + (
+        "parser.parse_known_args()\nargparse.ArgumentParser().parse_known_args()\nprint('parsed')\n"
+        "import torch\ntorch.optim.SGD([torch.zeros(1, requires_grad=True)], lr=1)" + TRAIN
+    )
+    run = finish(script, args={"train_batch_size": 8})
+    assert "did you mean --train-batch-size?" in run.failure
+    assert "parsed" in log_of(run)
+    assert "trained" not in log_of(run)
+
+
+def test_a_value_of_the_wrong_type_is_the_reported_cause():
+    assert "invalid int value: 'many'" in finish(declare(epochs="type=int"), args={"epochs": "many"}).failure

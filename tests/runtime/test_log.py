@@ -1,0 +1,78 @@
+import json
+from itertools import pairwise
+from pathlib import Path
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import greenflag
+from greenflag.runtime.log import Log
+from greenflag.runtime.spec import Spec
+from support import cli
+from support.jobs import finish, log_of, write
+
+SECRET = 'pa"ss/wörd+12345'
+
+
+def logged(folder, chunks):
+    (folder / ".launch").mkdir(exist_ok=True)
+    (folder / "log.txt").write_text("")
+    log = Log(Spec("n", str(folder), "s", "", [], [], [], {}, {}, ["TOKEN"]))
+    shown = []
+    for chunk in chunks:
+        log.feed(chunk)
+        shown.append(log._bar)
+    log.finish()
+    return (folder / "log.txt").read_text(), shown
+
+
+def test_a_secret_is_masked_however_the_output_is_cut(tmp_path, monkeypatch):
+    monkeypatch.setenv("TOKEN", SECRET)
+    raw = f"a {SECRET}\r\n\rbar {SECRET}\rb {json.dumps(SECRET)}\nend {SECRET}".encode()
+
+    @settings(derandomize=True, database=None, deadline=None)
+    @given(st.sets(st.integers(0, len(raw))))
+    def check(cuts):
+        edges = sorted({0, len(raw), *cuts})
+        text, bars = logged(tmp_path, [raw[start:end] for start, end in pairwise(edges)])
+        assert text == 'a ***\nb "***"\nend ***\n'
+        assert not any("pa" in bar for bar in bars)
+
+    check()
+
+
+def test_a_secret_is_masked_in_a_line_too_long_to_hold(tmp_path, monkeypatch):
+    monkeypatch.setenv("TOKEN", SECRET)
+    text, _ = logged(tmp_path, [b"x" * 2**21 + SECRET.encode()[:5], SECRET.encode()[5:]])
+    assert text.replace("x", "") == "\n***\n"
+
+
+def test_progress_bars_become_a_few_plain_lines():
+    script = """
+    from tqdm import tqdm
+    for epoch in tqdm(range(3), mininterval=0, desc="train"):
+        for batch in tqdm(range(100), mininterval=0, miniters=1, leave=False):
+            pass
+        tqdm.write(f"\\x1b[1mepoch {epoch}\\x1b[0m")
+    """
+    lines = list(finish(script).logs())
+    assert [line for line in lines if line.startswith("epoch")] == ["epoch 0", "epoch 1", "epoch 2"]
+    assert lines[-1].startswith("train: 100%")
+    assert len(lines) < 20
+
+
+@pytest.mark.parametrize("named", [True, False], ids=["named", "inherited"])
+def test_a_secret_reaches_the_job_and_nothing_that_we_write(named):
+    name = "MY_TOKEN" if named else "HF_TOKEN"
+    script = f"""
+    import os, urllib.parse
+    token = os.environ["{name}"]
+    print(len(token), token, urllib.parse.quote(token, safe=""), repr(token))
+    raise ValueError("x" * 985 + token)
+    """
+    write("train.py", script)
+    result = cli("run", "train.py", "--output", "out", *["--secrets", name] * named, env={name: SECRET})
+    assert f"{len(SECRET)} *** *** '***'" in log_of(greenflag.open_run("out"))
+    written = [path.read_text() for path in Path("out").rglob("*") if path.is_file()]
+    assert not any("rd+12345" in text or 'xpa"' in text for text in [*written, result.stdout, result.stderr])

@@ -1,0 +1,149 @@
+import csv
+import json
+import random
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import greenflag
+from greenflag.formats.source import open_data
+from greenflag.runs.labelled import choose_columns
+from greenflag.training.scores import score, stratified_split
+from support import ASSETS, cli, program
+from support.jobs import log_of, write
+
+MODEL = ASSETS / "model"
+WORDS = [word for word in (MODEL / "vocab.txt").read_text().split() if word.isalpha() and len(word) > 3]
+CLASSES = {"NA": WORDS[0:3], "01": WORDS[3:6], "très bien": WORDS[6:9]}
+
+
+def sentences(count, seed):
+    pick = random.Random(seed)
+    return [(" ".join(pick.choices(CLASSES[name], k=9)), name) for name in list(CLASSES) * (count // 3)]
+
+
+def write_rows(path, rows):
+    with open(path, "w", newline="", encoding="utf-8") as file:
+        csv.writer(file).writerows([("id", "Review", "Mood"), *((n, *row) for n, row in enumerate(rows))])
+
+
+def finetune(*words, output="out", python=sys.executable):
+    result = cli("finetune", *words, "--model", MODEL, "--output", output, python=python)
+    assert result.returncode == 0, result.stdout + result.stderr
+    return result, greenflag.open_run(output), json.loads(Path(output, "output", "scores.json").read_text())
+
+
+def test_from_a_labelled_file_to_a_model_that_a_stock_pipeline_loads():
+    from transformers import pipeline
+
+    awkward = [(f"{WORDS[0]} " * 100, "NA"), (WORDS[0], ""), (WORDS[1], " "), ("", "01")]
+    write_rows("train.csv", sentences(150, seed=0) + awkward)
+    write_rows("test.csv", [*sentences(30, seed=1), (WORDS[0], "unheard of")])
+    result, run, summary = finetune("train.csv", "--test", "test.csv", "--epochs", "30")
+
+    assert "151 rows, 1 truncated to 64 tokens; left out: 2 with no label, 1 with no text" in log_of(run)
+    assert "1 test rows count as mistakes" in result.stderr
+    assert summary["scores"]["validation"]["rows"] == 30
+    assert summary["scores"]["test"]["accuracy"] == 30 / 31
+    assert "accuracy 96.8%" in result.stdout
+    assert max(event.get("epoch", 0) for event in run.metrics()) < 30, "it stops early"
+    best = max(event["eval_macro_f1"] for event in run.metrics() if "eval_macro_f1" in event)
+    assert run.metrics()[-1]["validation_macro_f1"] == best
+    assert run.record["data"]["train"]["source"] == str(Path("train.csv").absolute())
+    assert run.record["findings"] == []
+
+    texts, labels = zip(*sentences(9, seed=2), strict=True)
+    classify = pipeline("text-classification", model=str(run.model_dir))
+    assert [each["label"] for each in classify(list(texts))] == list(labels)
+
+
+def test_test_data_has_no_say_in_the_model_and_a_table_is_an_input():
+    rows = sentences(60, seed=0)
+    table = greenflag.create_table(
+        "table", {"text": [row[0] for row in rows], "label": [row[1] for row in rows]}
+    )
+    write("wrong.csv", "text,label\n" + "".join(f"{text},NA\n" for text, _ in sentences(30, seed=1)))
+    old = program("transformers-4.57")
+    _, alone, _ = finetune("table", "--epochs", "1", output="alone", python=old)
+    _, scored, summary = finetune(
+        "table", "--epochs", "1", "--test", "wrong.csv", output="scored", python=old
+    )
+    weights = [(run.model_dir / "model.safetensors").read_bytes() for run in (alone, scored)]
+    assert weights[0] == weights[1]
+    assert summary["scores"]["test"]["accuracy"] < 0.5
+    assert alone.record["data"]["train"]["version"] == table.version
+
+
+PROSE = [f"the parcel number {n} is late" for n in range(8)]
+KINDS = ["on time", "too late"] * 4
+
+
+def chosen(columns, text=None, label=None):
+    found = choose_columns(open_data(columns)[""], "rows", text, label)
+    return found.text, found.label
+
+
+@pytest.mark.parametrize(
+    ("columns", "expected"),
+    [
+        ({"id": list(range(8)), "body": PROSE, "kind": KINDS}, ("body", "kind")),
+        (
+            {"stars": [1.0, 5.0, None, 1.0] * 2, "url": [f"u{n}" for n in range(8)], "a": PROSE},
+            ("a", "stars"),
+        ),
+        ({"title": PROSE, " Text": PROSE, "city": KINDS, "LABEL": KINDS}, (" Text", "LABEL")),
+        ({"本文": [f"荷物が届きません{n}" for n in range(8)], "種類": KINDS}, ("本文", "種類")),
+    ],
+)
+def test_obvious_columns_are_picked(columns, expected):
+    assert chosen(columns) == expected
+
+
+def test_otherwise_the_candidates_are_listed():
+    columns = {"title": PROSE, "body": PROSE, "topic": KINDS, "urgent": [True, False] * 4}
+    with pytest.raises(greenflag.DataError, match=r"Candidates: 'title', 'body'.\nhelp: name it with --text"):
+        chosen(columns)
+    with pytest.raises(
+        greenflag.DataError, match=r"Candidates: 'topic', 'urgent'.\nhelp: name it with --label"
+    ):
+        chosen(columns, text="Body ")
+    assert chosen(columns, "body", "URGENT") == ("body", "urgent")
+
+
+@pytest.mark.parametrize(
+    ("rows", "words", "message"),
+    [
+        ("text,label\n", [], "no rows"),
+        ("text,label\na b,x\nc d,x\n", [], "needs two classes"),
+        ("text,label\na b,x\nc d,y\n", [], "occurs twice"),
+        ("text,label\na b,x\nc d,y\ne f,y\n", ["--label", "lable"], "label"),
+        ("text,label\na b,x\nc d,y\ne f,y\n", ["--test", "other.csv"], "are not the training data's"),
+        ("text,label\na b,x\nc d,y\ne f,y\n", ["--model", "./absent"], "no model folder"),
+    ],
+)
+def test_data_that_cannot_train_is_refused_before_launch(rows, words, message):
+    write("other.csv", "text,label\na b,0\n")
+    result = cli("finetune", write("rows.csv", rows), *words)
+    assert result.returncode == 2
+    assert message in result.stderr
+    assert not Path(".greenflag").exists()
+
+
+def test_the_split_is_stratified_and_leaves_every_class_a_row_to_train_on():
+    labels = np.random.default_rng(0).permutation(np.repeat([0, 1, 2, 3], [3000, 500, 2, 1]))
+    kept, held = stratified_split(labels, seed=1)
+    assert sorted([*kept, *held]) == list(range(len(labels)))
+    assert np.bincount(labels[held], minlength=4).tolist() == [300, 50, 1, 0]
+
+
+def test_scores_agree_with_scikit_learn():
+    from sklearn.metrics import accuracy_score, f1_score
+
+    predicted, actual = np.random.default_rng(0).choice([0, 1, 2, 5, 7], (2, 20))
+    expected = {
+        "accuracy": accuracy_score(actual, predicted),
+        "macro_f1": f1_score(actual, predicted, average="macro"),
+    }
+    assert score(predicted, actual) == pytest.approx(expected)
