@@ -3,12 +3,14 @@ import datetime
 import gzip
 import io
 import random
+import re
 from contextlib import nullcontext
 
+import pyarrow as pa
 import pytest
 
 from greenflag.errors import DataError
-from greenflag.formats import delimited
+from greenflag.formats import numbers, regular_csv
 from greenflag.formats.notices import DataWarning
 
 CLEAN = 'text,label,score\n"Café, très bon",1,0.5\n"two\nlines",0,-1234.25\n"a ""b""",1,3\n'
@@ -155,7 +157,7 @@ def test_numbers_and_booleans(read, values, wanted):
 
 @pytest.mark.parametrize(("last", "first"), [("0.5", 7.0), ("007", "7"), ("NA", "7")])
 def test_the_last_row_of_a_long_file_decides_the_type(read, monkeypatch, last, first):
-    monkeypatch.setattr(delimited, "_BLOCK_BYTES", 1000)
+    monkeypatch.setattr(regular_csv, "PIECE_BYTES", 1000)
     with pytest.warns(DataWarning, match="'NA' in row 2,001") if last == "NA" else nullcontext():
         assert repr(read(one_column(["7"] * 2000 + [last]))[0]["x"]) == repr(first)
 
@@ -217,7 +219,8 @@ def test_a_short_header_is_not_mistaken_for_a_title(read):
 
 
 def test_quotes_in_tsv_without_quoting_are_text(read):
-    assert column(read('k\tx\n1\t"Great" film\n2\t5" disk\n')) == ['"Great" film', '5" disk']
+    with pytest.warns(DataWarning, match="each line is a whole row"):
+        assert column(read('k\tx\n1\t"Great" film\n2\t5" disk\n')) == ['"Great" film', '5" disk']
     with pytest.warns(DataWarning, match="each line is a whole row"):
         assert column(read('k\tx\n1\t"opens\n2\tcloses"\n')) == ['"opens', 'closes"']
 
@@ -248,14 +251,16 @@ def test_a_header_alone_is_an_empty_dataset_and_nothing_is_an_error(read):
             read(content)
 
 
-def test_a_cell_larger_than_a_block(read):
-    assert len(read(one_column(["a" * 9_000_000, "b"]))[0]["x"]) == 9_000_000
+@pytest.mark.parametrize("piece", [1000, 100_000])
+def test_a_cell_larger_than_a_piece(read, monkeypatch, piece):
+    monkeypatch.setattr(regular_csv, "PIECE_BYTES", piece)
+    assert len(read(one_column(["a" * 300_000, "b"]))[0]["x"]) == 300_000
 
 
 @pytest.mark.filterwarnings("ignore::greenflag.formats.notices.DataWarning")
 @pytest.mark.parametrize("delimiter", ",;\t|")
 def test_whatever_a_csv_writer_wrote_comes_back(read, monkeypatch, delimiter):
-    monkeypatch.setattr(delimited, "_BLOCK_BYTES", 256)
+    monkeypatch.setattr(regular_csv, "PIECE_BYTES", 256)
     rng = random.Random(delimiter)
     pieces = [*',;\t|" \n\\#:', "word", "é", "1", '""']
     for _ in range(60):
@@ -270,3 +275,19 @@ def test_whatever_a_csv_writer_wrote_comes_back(read, monkeypatch, delimiter):
         writer.writeheader()
         writer.writerows(rows)
         assert read(file.getvalue()) == rows
+
+
+def test_the_quick_test_for_numbers_agrees_with_a_pattern():
+    rng = random.Random(0)
+    for _ in range(5000):
+        cells = [
+            "".join(rng.choices("0011112222-.,", k=rng.randrange(5))) or None
+            for _ in range(rng.randint(1, 3))
+        ]
+        values = list(filter(None, cells))
+        fraction = {mark: rf"0|-?[1-9]\d*|-?(0|[1-9]\d*)[{mark}]\d+" for mark in ".,"}
+        fitting = [
+            mark for mark in ".," if values and all(re.fullmatch(fraction[mark], value) for value in values)
+        ]
+        wanted = "" if len(fitting) == 2 else next(iter(fitting), None)
+        assert numbers.plain_mark(pa.array(["x", *cells], pa.string())[1:]) == wanted, cells

@@ -12,6 +12,7 @@ import pyarrow as pa
 from greenflag.errors import DataError
 from greenflag.formats.arrays import BATCH_BYTES
 from greenflag.formats.rows import Batches
+from greenflag.formats.threads import threaded
 
 _registry_lock = threading.Lock()
 
@@ -36,14 +37,30 @@ def open_arrow(content: pa.Buffer, name: str) -> TypedFile:
 
     def batches() -> Iterator[pa.RecordBatch]:
         with _explained(name, "Arrow"):
-            for batch in unchecked()[1]:
-                # Arrow trusts offsets, so a damaged one would crash whoever reads it next.
-                batch.validate(full=True)
-                yield batch
+            for group in threaded(_validated, _grouped(unchecked()[1])):
+                yield from group
 
     with _explained(name, "Arrow"):
         schema, found = unchecked()
         return TypedFile(schema, sum(batch.num_rows for batch in found), batches)
+
+
+def _grouped(batches: Iterator[pa.RecordBatch]) -> Iterator[list[pa.RecordBatch]]:
+    group, size = [], 0
+    for batch in batches:
+        group.append(batch)
+        size += batch.get_total_buffer_size()
+        if size >= BATCH_BYTES:
+            yield group
+            group, size = [], 0
+    yield group
+
+
+def _validated(batches: list[pa.RecordBatch]) -> list[pa.RecordBatch]:
+    """Arrow trusts offsets, so a damaged one would crash whoever reads it next."""
+    for batch in batches:
+        batch.validate(full=True)
+    return batches
 
 
 def open_parquet(content: pa.Buffer, name: str) -> TypedFile:

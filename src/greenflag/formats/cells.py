@@ -9,6 +9,7 @@ import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
+from itertools import islice
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -19,19 +20,22 @@ from greenflag.formats.grid import Grid
 from greenflag.formats.notices import excerpt, warn
 from greenflag.formats.options import ReadOptions
 from greenflag.formats.rows import Rows
+from greenflag.formats.threads import threaded
 from greenflag.progress import progress
 
 _BOOLEANS = pa.array(["true", "false"])
 _GLANCE = 200
+_BATCHES_PER_ROUND = 16
 
 
 @dataclass(frozen=True)
 class _Choice:
     type: pa.DataType
     parse: Callable[[pa.Array], pa.Array] | None = None
+    trim: bool = True
 
     def apply(self, column: pa.Array) -> pa.Array:
-        return column if self.parse is None else self.parse(_trimmed(column))
+        return column if self.parse is None else self.parse(_trimmed(column) if self.trim else column)
 
 
 class _Survey:
@@ -44,13 +48,18 @@ class _Survey:
         self.date = date_order is not None
         self.marks = set(numbers.MARKS)
         self.fractions: set[str] = set()
+        self.plain_marks: set[str | None] = set()
         self.example = ""
         self.spoiler: str | None = None
 
     def add(self, column: pa.Array, grid: Grid, first_row: int) -> None:
         if not (self.boolean or self.integer or self.date or self.marks):
             return
-        trimmed = _trimmed(column)
+        if column.null_count == len(column):
+            return
+        plain = numbers.plain_mark(column)
+        self.plain_marks.add(plain)
+        trimmed = column if plain is not None else _trimmed(column)
         values = trimmed.drop_null()
         if not len(values):
             return
@@ -58,23 +67,27 @@ class _Survey:
         self.empty = False
         self.boolean = self.boolean and _all(values, lambda part: pc.is_in(pc.ascii_lower(part), _BOOLEANS))
         self.date = self.date and parse_dates(values, self.date_order or "") is not None
-        if _are_integers(values):
+        if plain is None and _are_integers(values):
             if pc.max(pc.binary_length(values)).as_py() > numbers.EXACT_DIGITS:
                 self.marks.clear()
-        else:
+        elif plain != "":
             self.integer = False
-            self._add_numbers(values)
+            self._add_numbers(values, plain)
         if not (self.boolean or self.integer or self.date or self.marks):
             self._find_spoiler(trimmed, grid, first_row, was_numbers, was_dates)
 
-    def _add_numbers(self, values: pa.Array) -> None:
-        self.marks = {mark for mark in self.marks if _all(values, _matching(numbers.number_pattern(mark)))}
+    def _add_numbers(self, values: pa.Array, plain: str | None) -> None:
+        self.marks = {
+            mark
+            for mark in self.marks
+            if mark == plain or _all(values, _matching(numbers.number_pattern(mark)))
+        }
         for mark in self.marks - self.fractions:
-            if pc.any(_matching(numbers.fraction_pattern(mark))(values)).as_py():
+            if mark == plain or pc.any(_matching(numbers.fraction_pattern(mark))(values)).as_py():
                 self.fractions.add(mark)
         if self.marks and not self.example:
-            odd = values.filter(pc.invert(_matching(numbers.INTEGER)(values)))
-            self.example = odd[0].as_py() if len(odd) else ""
+            index = pc.index(_matching(numbers.INTEGER)(values), False).as_py()
+            self.example = values[index].as_py() if index >= 0 else ""
 
     def _find_spoiler(
         self, cells: pa.Array, grid: Grid, first_row: int, was_numbers: bool, was_dates: bool
@@ -107,14 +120,7 @@ def typed_rows(splits: dict[str, list[Grid]], options: ReadOptions) -> dict[str,
     """The grids of one split have the same columns. A column has the same type in every split."""
     grids = [grid for split in splits.values() for grid in split]
     surveys = {column: _Survey(options.date_order) for grid in grids for column in grid.columns}
-    with progress("Deciding types", sum(grid.num_rows for grid in grids)) as advance:
-        for grid in grids:
-            first_row = 0
-            for batch in grid.batches():
-                for name, column in zip(grid.columns, batch.columns, strict=True):
-                    surveys[name].add(column, grid, first_row)
-                first_row += batch.num_rows
-                advance(batch.num_rows)
+    _survey_all(grids, surveys)
     delimiters = {grid.delimiter for grid in grids}
     # Beside comma delimiters, "1,5" is as likely a list. A sheet's own numbers arrive with a point.
     allowed = (
@@ -127,6 +133,22 @@ def typed_rows(splits: dict[str, list[Grid]], options: ReadOptions) -> dict[str,
         for name, survey in surveys.items()
     }
     return {split: _rows(parts, choices) for split, parts in splits.items()}
+
+
+def _survey_all(grids: list[Grid], surveys: dict[str, _Survey]) -> None:
+    def survey(grid: Grid, batches: list[pa.RecordBatch], first_row: int, index: int) -> None:
+        for batch in batches:
+            surveys[grid.columns[index]].add(batch.column(index), grid, first_row)
+            first_row += batch.num_rows
+
+    with progress("Deciding types", sum(grid.num_rows for grid in grids)) as advance:
+        for grid in grids:
+            first_row, unread = 0, grid.batches()
+            while batches := list(islice(unread, _BATCHES_PER_ROUND)):
+                list(threaded(partial(survey, grid, batches, first_row), range(len(grid.columns))))
+                count = sum(batch.num_rows for batch in batches)
+                first_row += count
+                advance(count)
 
 
 def _choose(
@@ -143,14 +165,16 @@ def _choose(
     if survey.boolean:
         return _Choice(pa.bool_(), lambda values: pc.equal(pc.ascii_lower(values), "true"))
     if survey.integer:
-        return _Choice(pa.int64(), lambda values: values.cast(pa.int64()))
+        return _Choice(pa.int64(), lambda values: values.cast(pa.int64()), trim=None in survey.plain_marks)
     if survey.date:
         return _Choice(TIMESTAMP, partial(parse_dates, order=options.date_order or ""))
     default = "." if point_by_default and "." in survey.fractions else None
     for mark in (survey.sure_mark(), usual, default):
         if mark in survey.marks & allowed:
             type = pa.float64() if mark in survey.fractions else pa.int64()
-            return _Choice(type, partial(numbers.parse_numbers, mark=mark or "", type=type))
+            plain = survey.plain_marks <= {"", mark}
+            parse = partial(numbers.parse_numbers, mark=mark or "", type=type, plain=plain)
+            return _Choice(type, parse, trim=not plain)
     if survey.spoiler:
         warn(f"Column {name!r} stays text: {survey.spoiler}. For a missing value, leave the cell empty.")
     elif survey.marks and not options.decimal and re.search("[.,]", survey.example):
@@ -167,11 +191,12 @@ def _choose(
 def _rows(grids: list[Grid], choices: dict[str, _Choice]) -> Rows:
     schema = pa.schema([(name, choices[name].type) for name in grids[0].columns])
 
+    def typed(batch: pa.RecordBatch) -> pa.RecordBatch:
+        columns = [choices[name].apply(batch.column(name)) for name in schema.names]
+        return pa.RecordBatch.from_arrays(columns, schema=schema)
+
     def batches() -> Iterator[pa.RecordBatch]:
-        for grid in grids:
-            for batch in grid.batches():
-                columns = [choices[name].apply(batch.column(name)) for name in schema.names]
-                yield pa.RecordBatch.from_arrays(columns, schema=schema)
+        return threaded(typed, (batch for grid in grids for batch in grid.batches()))
 
     return Rows.of(schema, batches, num_rows=sum(grid.num_rows for grid in grids))
 

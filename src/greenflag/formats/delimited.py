@@ -1,8 +1,4 @@
-"""Reads CSV and TSV: with Arrow's parser where the file is regular, and with Python's where it is not.
-
-Arrow's parser lets a stray quote swallow the rows that follow it, and knows no line numbers. So the quotes
-are checked first, and any doubt goes to the careful route.
-"""
+"""Reads CSV and TSV: quickly where the file is regular, and else with Python's parser, which knows lines."""
 
 from __future__ import annotations
 
@@ -11,10 +7,8 @@ import re
 from collections.abc import Iterator
 from contextlib import suppress
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.csv
 
 from greenflag.errors import DataError
 from greenflag.formats.dialect import MAX_ROW_CHARACTERS, Dialect, find_dialect, lines_of
@@ -22,9 +16,9 @@ from greenflag.formats.grid import Grid, batched, store_grid, text_schema
 from greenflag.formats.header import filled
 from greenflag.formats.notices import excerpt, warn
 from greenflag.formats.options import ReadOptions
+from greenflag.formats.regular_csv import Irregular, each_line_closes_its_quotes, read_regular
 from greenflag.progress import progress
 
-_BLOCK_BYTES = 4 << 20
 _LINES_SHOWN = 10
 _QUOTE_HELP = 'close the quote, and write a quote inside quoted text twice: "say ""hi"""'
 
@@ -43,67 +37,22 @@ def read_delimited(content: pa.Buffer, name: str, options: ReadOptions) -> Grid:
             name, dialect.header, map(_with_lf, batches) if dialect.crlf else batches, dialect.delimiter
         )
 
-    if not dialect.spaced:
-        regular, spans_lines = _survey_quotes(body, dialect.delimiter)
-        if dialect.delimiter == "\t" and (spans_lines or not regular):
-            # Most TSV has no quoting at all. If every line is then a whole row, this file has none.
-            with suppress(pa.ArrowInvalid):
-                grid = stored(_quick(body, name, dialect, quoted=False, spans_lines=False))
-                if regular:
-                    warn(f"{name}: each line is a whole row, so its quotes were kept as part of the text.")
-                return grid
-        if regular:
-            with suppress(pa.ArrowInvalid):
-                return stored(_quick(body, name, dialect, quoted=True, spans_lines=spans_lines))
     schema = text_schema(len(dialect.header), name)
+    if not dialect.spaced:
+        with suppress(Irregular):
+            # Most TSV has no quoting at all. If every line is then a whole row, this file has none.
+            if dialect.delimiter == "\t" and not each_line_closes_its_quotes(body, "\t"):
+                grid = stored(read_regular(body, name, schema, "\t", quoted=False))
+                warn(f"{name}: each line is a whole row, so its quotes were kept as part of the text.")
+                return grid
+        with suppress(Irregular):
+            return stored(read_regular(body, name, schema, dialect.delimiter, quoted=True))
     try:
         return stored(batched(_careful(body, name, dialect, backslashes=False), schema))
     except _StrayQuote:
         with suppress(DataError):
             return stored(batched(_careful(body, name, dialect, backslashes=True), schema))
         raise
-
-
-def _survey_quotes(body: pa.Buffer, delimiter: str) -> tuple[bool, bool]:
-    """Whether every quote opens a cell, closes one or is doubled, and whether any cell spans lines."""
-    data = np.frombuffer(body, np.uint8)
-    boundary = np.zeros(256, bool)
-    boundary[list(f'{delimiter}"\r\n'.encode())] = True
-    inside, spans_lines = 0, False
-    for start in range(0, len(data), _BLOCK_BYTES):
-        block = data[start : start + _BLOCK_BYTES]
-        quotes = np.flatnonzero(block == ord('"'))
-        before_opening = data.take(quotes[inside::2] + (start - 1), mode="clip")
-        after_closing = data.take(quotes[1 - inside :: 2] + (start + 1), mode="clip")
-        if not (boundary[before_opening].all() and boundary[after_closing].all()):
-            return False, False
-        if not spans_lines and (inside or len(quotes)):
-            breaks = np.flatnonzero((block == ord("\n")) | (block == ord("\r")))
-            spans_lines = bool(((np.searchsorted(quotes, breaks) + inside) % 2).any())
-        inside = (inside + len(quotes)) % 2
-    return not inside, spans_lines
-
-
-def _quick(
-    body: pa.Buffer, name: str, dialect: Dialect, *, quoted: bool, spans_lines: bool
-) -> Iterator[pa.RecordBatch]:
-    schema = text_schema(len(dialect.header), name)
-    reader = pyarrow.csv.open_csv(
-        pa.BufferReader(body),
-        pyarrow.csv.ReadOptions(column_names=schema.names, block_size=_BLOCK_BYTES),
-        pyarrow.csv.ParseOptions(
-            delimiter=dialect.delimiter, quote_char='"' if quoted else False, newlines_in_values=spans_lines
-        ),
-        pyarrow.csv.ConvertOptions(
-            column_types=schema, null_values=[""], strings_can_be_null=True, check_utf8=False
-        ),
-    )
-    with progress(f"Reading {name}", body.size, "bytes") as advance:
-        left = body.size
-        for batch in reader:
-            yield batch
-            advance(min(left, _BLOCK_BYTES))
-            left -= min(left, _BLOCK_BYTES)
 
 
 def _careful(body: pa.Buffer, name: str, dialect: Dialect, *, backslashes: bool) -> Iterator[list[str]]:

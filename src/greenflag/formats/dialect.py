@@ -25,7 +25,7 @@ NO_DELIMITER = "\x1f"
 """Stands in for the delimiter of a file with one column."""
 
 _DELIMITERS = ("\t", ";", ",", "|")
-_SAMPLE_LINES = 500
+_SAMPLE_LINES = 200
 _SAMPLE_CHARACTERS = 1 << 20
 _SEP_LINE = re.compile(r'"?sep=(.)"?[,;\t]*\s*', re.IGNORECASE)
 

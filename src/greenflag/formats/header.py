@@ -15,7 +15,7 @@ _YEAR = re.compile(r"\s*(19|20)\d\d\s*")
 
 
 def filled(row: Cells) -> int:
-    return sum(1 for cell in row if cell.strip())
+    return len(list(filter(str.strip, row)))
 
 
 def find_header(rows: Sequence[Cells]) -> int | None:

@@ -16,27 +16,23 @@ from greenflag.formats.rows import Rows
 _FILES_PER_BATCH = 32
 
 
-def columns_with_bare_paths(batch: pa.RecordBatch, features: dict[str, Any]) -> list[str]:
-    """The columns in which some media cell names a file and does not hold it."""
-    return [name for name, feature in features.items() if _has_bare_path(batch, name, feature)]
+def media_columns(rows: Rows) -> list[str]:
+    return [field.name for field in rows.schema if str(MEDIA) in str(field.type)]
 
 
-def _has_bare_path(parent: pa.RecordBatch, name: str, feature: Any) -> bool:
-    def search(array: pa.Array, feature: Any) -> bool:
-        if is_list(array.type):
-            inner = feature[0] if isinstance(feature, list) else feature.get("feature")
-            nested = inner is not None and kind_of(inner) != "Value"
-            return nested and search(array.flatten(), inner)
-        if not pa.types.is_struct(array.type):
-            return False
-        if kind_of(feature) is None:
-            return any(map(search, array.flatten(), feature.values()))
-        if not array.type.equals(MEDIA):
-            return False
-        content, paths = array.flatten()
-        return bool(content.null_count and len(paths.filter(content.is_null()).drop_null()))
-
-    return kind_of(feature) != "Value" and search(parent.column(name), feature)
+def has_bare_path(array: pa.Array, feature: Any) -> bool:
+    """Whether some media cell names a file and does not hold it."""
+    if is_list(array.type):
+        inner = feature[0] if isinstance(feature, list) else feature.get("feature")
+        return inner is not None and has_bare_path(array.flatten(), inner)
+    if not pa.types.is_struct(array.type):
+        return False
+    if kind_of(feature) is None:
+        return any(map(has_bare_path, array.flatten(), feature.values()))
+    if not array.type.equals(MEDIA):
+        return False
+    content, paths = array.flatten()
+    return bool(content.null_count and len(paths.filter(content.is_null()).drop_null()))
 
 
 def embedding_files(rows: Rows, live_features: Any) -> Rows:
@@ -57,8 +53,9 @@ def embedding_files(rows: Rows, live_features: Any) -> Rows:
         return pa.RecordBatch.from_arrays(list(columns.values()), schema=rows.schema)
 
     def batches() -> Iterator[pa.RecordBatch]:
+        media = media_columns(rows)
         for batch in rows.batches():
-            if names := columns_with_bare_paths(batch, rows.features):
+            if names := [name for name in media if has_bare_path(batch.column(name), rows.features[name])]:
                 starts = range(0, batch.num_rows, _FILES_PER_BATCH)
                 yield from bounded(embedded(batch.slice(start, _FILES_PER_BATCH), names) for start in starts)
             else:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -27,16 +28,47 @@ def fraction_pattern(mark: str) -> str:
     return f"[{mark}eE]"
 
 
-def parse_numbers(values: pa.Array, mark: str, type: pa.DataType) -> pa.Array:
-    """Parse trimmed values that all match `number_pattern(mark)` or `INTEGER`."""
-    if mark == ",":
-        if not pc.all(pc.match_substring_regex(values, "^[-0-9,]*$"), min_count=0).as_py():
-            values = _ungrouped(values, mark)
-        return pc.replace_substring(values, ",", ".").cast(type)
-    try:
-        return values.cast(type)
-    except pa.ArrowInvalid:
-        return _ungrouped(values, mark).cast(type)
+def plain_mark(column: pa.Array) -> str | None:
+    """Recognise numbers as programs write them, such as -12 and 0.5, far faster than a pattern can.
+
+    Returns their decimal mark, "" if they are all whole, and None for a column that needs a closer look.
+    """
+    offsets = np.frombuffer(column.buffers()[1], np.int32)[column.offset : column.offset + len(column) + 1]
+    if offsets[0] == offsets[-1]:
+        return None
+    data = np.frombuffer(column.buffers()[2], np.uint8)[offsets[0] : offsets[-1]]
+    if data[0] > ord("9") or data.max() > ord("9"):
+        return None
+    offsets = (offsets - offsets[0]).astype(np.intp)
+    starts, ends = offsets[:-1], offsets[1:]
+    if not (filled := starts < ends).all():
+        starts, ends = starts[filled], ends[filled]
+    negative = data[starts] == ord("-")
+    starts = starts + negative
+    signs = np.count_nonzero(negative)
+    others = np.count_nonzero(data < ord("0")) - signs
+    mark, whole_ends = "", ends
+    if others:
+        mark = "." if np.count_nonzero(data == ord(".")) else ","
+        marks = np.flatnonzero(data == ord(mark))
+        owners = slice(None) if len(marks) == len(ends) else np.searchsorted(ends, marks, side="right")
+        whole_ends = ends.copy()
+        whole_ends[owners] = marks
+        # Each mark lies in a cell of its own, and has digits after it.
+        if len(marks) != others or (marks + 1 >= ends[owners]).any() or (whole_ends[owners] != marks).any():
+            return None
+    digits = whole_ends - starts
+    if digits.min() < 1 or digits.max() > EXACT_DIGITS:
+        return None
+    zero_first = data[starts] == ord("0")
+    return None if (zero_first & ((digits > 1) | (negative & (whole_ends == ends)))).any() else mark
+
+
+def parse_numbers(values: pa.Array, mark: str, type: pa.DataType, plain: bool) -> pa.Array:
+    """Parse trimmed values that all match `number_pattern(mark)` or are `plain`."""
+    if not plain:
+        values = _ungrouped(values, mark)
+    return (pc.replace_substring(values, ",", ".") if mark == "," else values).cast(type)
 
 
 def _ungrouped(values: pa.Array, mark: str) -> pa.Array:

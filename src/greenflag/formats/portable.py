@@ -15,7 +15,7 @@ import pyarrow as pa
 from greenflag.errors import DataError
 from greenflag.formats.destination import new_folder
 from greenflag.formats.locations import Location, is_remote, normalized
-from greenflag.formats.media import columns_with_bare_paths
+from greenflag.formats.media import has_bare_path, media_columns
 from greenflag.formats.notices import warn
 from greenflag.formats.rows import Rows
 from greenflag.formats.saved import DICT, INFO, STATE
@@ -63,7 +63,8 @@ def _write_split(rows: Rows, folder: Path, stem: str, split: str) -> int:
 def _write_shards(rows: Rows, folder: Path, title: str) -> tuple[list[Path], int]:
     shards: list[Path] = []
     num_rows = 0
-    bare_paths: dict[str, None] = {}
+    media = media_columns(rows)
+    bare_paths: set[str] = set()
     # From 1.18 on, this is what tells a release that lists of lists are an ArrayND.
     schema = rows.schema.with_metadata({"huggingface": json.dumps({"info": {"features": rows.features}})})
     batches = iter(rows.batches())
@@ -78,10 +79,10 @@ def _write_shards(rows: Rows, folder: Path, title: str) -> tuple[list[Path], int
                         ahead = [batch]
                         break
                     writer.write_batch(batch)
-                    bare_paths.update(dict.fromkeys(columns_with_bare_paths(batch, rows.features)))
+                    bare_paths |= {name for name in media if has_bare_path(batch[name], rows.features[name])}
                     num_rows += batch.num_rows
                     advance(batch.num_rows)
-    for column in bare_paths:
+    for column in sorted(bare_paths):
         warn(
             f"Column {column!r} holds the paths of files, not their content, so it opens only where "
             "those paths exist. To include the files, pass a loaded Dataset to greenflag.convert."
