@@ -1,7 +1,4 @@
-"""Real S3 servers on loopback. Import the fixtures you need, with the servers they stand on:
-
-from support.s3 import minio_server, moto_server, s3  # noqa: F401
-"""
+"""Real S3 servers on loopback, as fixtures."""
 
 import os
 import socket

@@ -14,6 +14,7 @@ class Missing(StorageError):
 
     def __init__(self, url: str) -> None:
         super().__init__(f"{url} does not exist.", help="check the path")
+        self.url = url
 
 
 class Unreachable(StorageError):

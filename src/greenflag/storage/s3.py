@@ -127,9 +127,9 @@ class S3Store(Store):
         except WrongRegion:
             with self._explained(verb, key, access):
                 region = BotocoreClient(self.bucket, access).region()
-            if region in (None, access.region):
+            if region is None or region == access.region:
                 raise
-        _regions[access.endpoint, self.bucket] = cast(str, region)
+        _regions[access.endpoint, self.bucket] = region
         with self._explained(verb, key, access):
             return send(client_for(self.bucket, self._access()))
 

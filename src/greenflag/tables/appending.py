@@ -1,0 +1,165 @@
+"""Writes that add rows: creating a table, and appending to one. Both stream."""
+
+from __future__ import annotations
+
+import re
+import uuid
+from collections.abc import Iterable, Iterator, Mapping
+from datetime import datetime, timezone
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from greenflag.formats.rows import Rows
+from greenflag.formats.source import open_data
+from greenflag.progress import progress
+from greenflag.storage.store import Store
+from greenflag.tables.commit import commit, content_of, publish
+from greenflag.tables.draft import Draft
+from greenflag.tables.errors import TableError, TableExists
+from greenflag.tables.fitting import unsliced
+from greenflag.tables.log import MARKER, require_put_if_absent
+from greenflag.tables.manifest import DATA, FILE_NAME, Change, Manifest, Piece
+from greenflag.tables.rowset import RowSet
+from greenflag.tables.snapshot import Snapshot
+from greenflag.tables.spans import PIECE_BYTES
+from greenflag.tables.staging import ColumnWriter, Staging
+from greenflag.tables.values import UNTYPED, column_of, fitted
+
+BUFFER_BYTES = 2 * PIECE_BYTES
+_OWN_OR_HIDDEN = re.compile(rf"{MARKER}|{DATA}/{FILE_NAME}|versions/(\d+\.json|hint)|(.*/)?\..*")
+
+
+def require_room(store: Store) -> None:
+    """Refuse a place that holds a table, or anything but what an interrupted creation left."""
+    foreign = next((entry.key for entry in store.list() if not _OWN_OR_HIDDEN.fullmatch(entry.key)), None)
+    if Snapshot.newest(store):
+        raise _exists(store)
+    if foreign:
+        raise TableError(
+            f"{store.url} is not empty: it holds {foreign}. Nothing was written.",
+            help="give the table a new or empty folder of its own",
+        )
+
+
+def create(store: Store, data: Any) -> Snapshot:
+    if Snapshot.newest(store):
+        raise _exists(store)
+    require_room(store)
+    rows = _rows(data, {})
+    if not rows.features:
+        raise TableError("The data has no columns.", help="give at least one column")
+    require_put_if_absent(store, again=True)
+    nothing = Manifest(
+        table_id=uuid.uuid4().hex,
+        version=0,
+        commit_id=uuid.uuid4().hex,
+        committed_at=datetime.now(timezone.utc),
+        change=Change("create"),
+    )
+    base = Snapshot(store, nothing)
+    with Staging(store) as staging:
+        count, pieces = _stage(staging, rows, _columns(rows, rows.features), sparse=set())
+        draft = Draft(base, base, staging)
+        for name, feature in rows.features.items():
+            draft.write(draft.new_column(name, feature), feature, pieces[name])
+        draft.fields["next_row"] = count
+        manifest = draft.manifest(Change("create", tuple(rows.features), count))
+        staging.flush()
+        if not publish(base, manifest, manifest.commit_id, [staging]):
+            raise _exists(store)
+    return Snapshot(store, manifest)
+
+
+def append(base: Snapshot, data: Any) -> Snapshot:
+    rows = _rows(data, {name: column.feature for name, column in base.columns.items()})
+    if unknown := [name for name in rows.features if name not in base.columns]:
+        raise TableError(
+            f"The table has no column {unknown[0]!r}. Its columns are {', '.join(map(repr, base.columns))}. "
+            "Nothing was committed.",
+            help="leave the column out, or add it first with add_column",
+        )
+    held = base.select(list(rows.features))
+    features = {c.name: rows.features[c.name] if c.feature == UNTYPED else c.feature for c in held}
+    with Staging(base.store) as staging:
+        computed = {column.name for column in held if column.recipe}
+        count, pieces = _stage(staging, rows, _columns(rows, features), sparse=computed)
+
+        def apply(draft: Draft) -> Change | None:
+            first = draft.head.manifest.next_row
+            for column in held:
+                draft.write(draft.current(column), features[column.name], pieces[column.name], shift=first)
+            draft.fields["next_row"] = first + count
+            return Change("append", rows=count) if count else None
+
+        content = tuple((name, content_of(column)) for name, column in pieces.items())
+        return commit(base, staging, apply, ("append", count, content))
+
+
+def _exists(store: Store) -> TableExists:
+    return TableExists(
+        f"There is already a table at {store.url}. Nothing was written.",
+        help="choose another location, append to it, or pass exist_ok=True to open it",
+    )
+
+
+def _rows(data: Any, features: Mapping[str, Any]) -> Rows:
+    if isinstance(data, list) and data and all(isinstance(row, Mapping) for row in data):
+        data = {name: [row.get(name) for row in data] for name in dict.fromkeys(n for r in data for n in r)}
+    if isinstance(data, Mapping) and not any(hasattr(part, "column_names") for part in data.values()):
+        return _from_columns(data, features)
+    splits = open_data(data)
+    if list(splits) != [""] and len(splits) > 1:
+        raise TableError(
+            f"The data has the splits {', '.join(splits)}, and a table holds one dataset.",
+            help="pass one split; `greenflag table import` makes a table of each",
+        )
+    return next(iter(splits.values()))
+
+
+def _from_columns(data: Mapping[Any, Any], features: Mapping[str, Any]) -> Rows:
+    columns = {str(name): column_of(str(name), values, features.get(name)) for name, values in data.items()}
+    if len({len(values) for values, _ in columns.values()}) > 1:
+        lengths = ", ".join(f"{name!r} has {len(values):,}" for name, (values, _) in columns.items())
+        raise TableError(f"The columns differ in length: {lengths}.", help="give each one value per row")
+    table = pa.table({name: values for name, (values, _) in columns.items()})
+    found = {name: feature for name, (_, feature) in columns.items()}
+    return Rows.of(table.schema, table.to_batches, features=found, num_rows=table.num_rows)
+
+
+def _columns(rows: Rows, features: Mapping[str, Any]) -> Iterator[dict[str, Any]]:
+    for batch in rows.batches():
+        columns = {}
+        size = batch.nbytes
+        for name, values in zip(batch.schema.names, batch.columns, strict=True):
+            if rows.features[name] != features[name]:
+                values = fitted(name, values, rows.features[name], features[name])
+            elif 2 * values.nbytes < size:
+                # A narrow column waits long for its piece to fill, and must not pin the whole batch.
+                values = pa.concat_arrays([values])
+            columns[name] = values
+        yield columns
+
+
+def _stage(
+    staging: Staging, rows: Rows, batches: Iterable[dict[str, Any]], sparse: set[str]
+) -> tuple[int, dict[str, list[Piece]]]:
+    """Row ids count from 0. A null counts as unfilled in `sparse` columns, and where it has no type."""
+    writers = {name: ColumnWriter(staging) for name in rows.features}
+    count = 0
+    with progress(f"Writing {staging.store.url}", rows.num_rows) as advance:
+        for batch in batches:
+            length = len(next(iter(batch.values())))
+            ids = RowSet.span(count, count + length)
+            for name, values in batch.items():
+                if name in sparse and values.null_count:
+                    filled = count + np.flatnonzero(np.asarray(values.is_valid()))
+                    writers[name].add(unsliced(values).drop_null(), RowSet.of_ids(filled))
+                elif not pa.types.is_null(values.type):
+                    writers[name].add(values, ids)
+            while sum(writer.buffered for writer in writers.values()) > BUFFER_BYTES:
+                max(writers.values(), key=lambda writer: writer.buffered).flush()
+            count += length
+            advance(length)
+    return count, {name: writer.finish() for name, writer in writers.items()}

@@ -1,0 +1,106 @@
+"""Lands a write on top of the newest version, exactly once."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Iterator
+from contextlib import contextmanager, suppress
+
+from greenflag.storage.errors import StorageError
+from greenflag.tables.draft import Draft
+from greenflag.tables.errors import Conflict, Damaged, VersionExpired
+from greenflag.tables.log import attempts, require_put_if_absent, versions
+from greenflag.tables.manifest import Change, Manifest, Piece, seal
+from greenflag.tables.rewriting import Rewrite, apply_rewrites, routine_rewrites
+from greenflag.tables.snapshot import Snapshot
+from greenflag.tables.staging import Staging
+
+Apply = Callable[[Draft], Change | None]
+"""Edits the draft, or raises Conflict. None means that there is nothing to commit. May run many times."""
+
+# Commits whose put was cut short, by what they wrote: repeating the call settles the first try.
+_in_doubt: dict[Hashable, Manifest] = {}
+
+
+def commit(base: Snapshot, staging: Staging, apply: Apply, identity: Hashable) -> Snapshot:
+    """`identity` tells this write from others on the same `base`."""
+    store = base.store
+    identity = (store.url, base.manifest.commit_id, identity)
+    if (earlier := _in_doubt.get(identity)) and publish(base, earlier, identity, []):
+        return Snapshot(store, earlier)
+    staging.flush()
+    head = base
+    rewrites: list[Rewrite] | None = None
+    with Staging(store) as upkeep:
+        for _ in attempts(store):
+            head = head.latest()
+            # What is written in this context belongs to one attempt alone.
+            with Staging(store) as scratch, suppress(_Superseded):
+                draft = Draft(base, head, scratch)
+                if (change := _applied(apply, draft)) is None:
+                    return head
+                if rewrites is None:
+                    rewrites = _upkeep(draft, upkeep)
+                with _unless_superseded(head):
+                    rewritten = apply_rewrites(draft, rewrites, only_if_untouched=True)
+                manifest = draft.manifest(change)
+                scratch.flush()
+                require_put_if_absent(store)
+                if publish(base, manifest, identity, [staging, scratch, *[upkeep] * rewritten]):
+                    return Snapshot(store, manifest)
+    raise AssertionError("attempts() ends by raising")
+
+
+def publish(base: Snapshot, manifest: Manifest, identity: Hashable, files: list[Staging]) -> bool:
+    """Put the manifest. Its files are kept unless it surely did not land."""
+    for staging in files:
+        staging.keep = True
+    _in_doubt[identity] = manifest
+    landed: bool | None = None
+    try:
+        landed = versions(base.store).put(manifest.version, seal(manifest), manifest.commit_id)
+    except StorageError:
+        # A refusal of a repeated put says nothing about the first.
+        landed = False if files else None
+        raise
+    finally:
+        if landed is not None:
+            _in_doubt.pop(identity, None)
+            for staging in files:
+                staging.keep = landed
+    return landed
+
+
+def content_of(pieces: list[Piece]) -> Hashable:
+    return tuple((piece.rows.first, piece.rows.count, piece.data and piece.data.checksum) for piece in pieces)
+
+
+class _Superseded(Exception):
+    """The newest version was replaced, and then cleaned away, while a write was reading it."""
+
+
+@contextmanager
+def _unless_superseded(head: Snapshot) -> Iterator[None]:
+    try:
+        yield
+    except VersionExpired as error:
+        if error.version == head.version:
+            raise _Superseded from None
+        raise
+
+
+def _applied(apply: Apply, draft: Draft) -> Change | None:
+    restored = draft.head.manifest.last_restore
+    if restored > draft.base.version:
+        raise Conflict("Another writer restored an earlier version", version=restored)
+    with _unless_superseded(draft.head):
+        return apply(draft)
+
+
+def _upkeep(draft: Draft, staging: Staging) -> list[Rewrite]:
+    """Upkeep rides along in the write's own version, and never makes the write fail."""
+    try:
+        rewrites = routine_rewrites(draft.head, draft.bytes_written, staging)
+        staging.flush()
+    except (StorageError, Damaged, VersionExpired):
+        return []
+    return rewrites

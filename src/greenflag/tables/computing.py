@@ -1,0 +1,265 @@
+"""Fills columns from other columns, for the stale rows only.
+
+`Computation.run` takes any share of the stale rows and commits its own results. A Computation pickles
+without data or credentials, so an engine only has to hand out shares.
+"""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+import pyarrow as pa
+from msgspec.structs import replace
+
+from greenflag.formats.features import describe
+from greenflag.formats.notices import warn
+from greenflag.progress import Advance, progress
+from greenflag.tables.commit import commit, content_of
+from greenflag.tables.draft import Draft
+from greenflag.tables.errors import Conflict, TableError
+from greenflag.tables.filling import Fill, count_repeated, lay_over, target_of
+from greenflag.tables.fitting import unsliced
+from greenflag.tables.manifest import Change, Column, Recipe
+from greenflag.tables.reading import Reader
+from greenflag.tables.rowset import RowSet
+from greenflag.tables.snapshot import Snapshot, field_of
+from greenflag.tables.spans import PIECE_BYTES
+from greenflag.tables.staging import Staging, stage_column
+from greenflag.tables.staleness import stale_rows
+from greenflag.tables.values import UNTYPED, column_of, fitted, is_plain, require_name
+
+if TYPE_CHECKING:
+    from greenflag.tables.table import Table
+
+Function = Callable[[dict[str, list[Any]]], Any]
+MAX_SECONDS_BETWEEN_COMMITS = 30
+
+
+def compute(
+    table: Table,
+    fn: Any,
+    inputs: Sequence[str] | str,
+    outputs: Sequence[str] | str,
+    revision: object,
+    batch_size: int,
+    engine: str,
+) -> Snapshot:
+    if engine != "local":
+        known = "This release has no Ray engine" if engine == "ray" else f"There is no engine {engine!r}"
+        raise TableError(f"{known}. Nothing was computed.", help='pass engine="local"')
+    if not callable(fn):
+        raise TableError(f"fn is {fn!r:.60}, which cannot be called.", help="pass a function of one batch")
+    if not isinstance(batch_size, int) or batch_size < 1:
+        raise TableError(f"batch_size is {batch_size!r}.", help="pass a whole number, 1 or more")
+    computation = Computation.plan(table, inputs, outputs, revision, batch_size)
+    rows = computation.rows()
+    if not len(rows):
+        return computation.adopt()
+    with progress(f"Computing {', '.join(computation.stale)}", len(rows)) as advance:
+        return computation.run(fn() if isinstance(fn, type) else fn, rows, advance)
+
+
+@dataclass
+class Computation:
+    table: Table
+    recipe: Recipe
+    batch_size: int
+    stale: dict[str, RowSet] = field(default_factory=dict)
+    """By output. A fresh cell is left alone even when its row is computed for another output."""
+    restarting: set[str] = field(default_factory=set)
+    """Outputs whose values all came from another recipe."""
+    features: dict[str, Any] = field(default_factory=dict)
+    """Of the outputs whose type is settled."""
+
+    @classmethod
+    def plan(
+        cls,
+        table: Table,
+        inputs: Sequence[str] | str,
+        outputs: Sequence[str] | str,
+        revision: object,
+        batch_size: int,
+    ) -> Computation:
+        base = table._snapshot
+        ids = {column.name: column.id for column in base.select(inputs)}
+        names = [outputs] if isinstance(outputs, str) else list(outputs or ())
+        if not ids or not names:
+            raise TableError("compute needs at least one input and one output.", help="name their columns")
+        plan = cls(table, Recipe(ids, None if revision is None else str(revision), 0), batch_size)
+        for name in names:
+            require_name(name)
+            if name in ids:
+                raise TableError(
+                    f"Column {name!r} is both an input and an output, so it could not be computed again.",
+                    help="compute a new column, then drop the old one and rename",
+                )
+            held = base.columns.get(name)
+            if held is None:
+                plan.stale[name] = base.live
+            elif _same(held.recipe, plan.recipe) or (held.recipe is None and revision is None):
+                plan.stale[name] = stale_rows(base, held, held.recipe or plan.recipe)
+                plan.features[name] = held.feature
+            else:
+                plan.stale[name] = base.live
+                plan.restarting.add(name)
+        return plan
+
+    def rows(self) -> RowSet:
+        rows = RowSet.span(0, 0)
+        for stale in self.stale.values():
+            rows |= stale
+        return rows
+
+    def adopt(self) -> Snapshot:
+        """With no row to compute, only the recipe may be news."""
+        base = self.table._snapshot
+        new = [name for name in self.stale if not _same(_recipe(base.columns.get(name)), self.recipe)]
+        for name in new:
+            if name in self.features and len(base.live):
+                warn(
+                    f"Column {name!r} is already filled, so it was kept. Pass a revision to compute it anew."
+                )
+        return self._commit([]) if new else base.latest()
+
+    def run(self, fn: Function, rows: RowSet, advance: Advance) -> Snapshot:
+        """Commit soon at first and then ever less often, so that a crash loses a small share of the work."""
+        done: list[_Result] = []
+        size = 0
+        began = due = time.monotonic()
+        try:
+            for part, batch in self._batches(rows):
+                done.append(self._result(part, fn(batch)))
+                size += sum(values.nbytes for values, _ in done[-1].columns.values())
+                advance(len(part))
+                if time.monotonic() >= due or size >= PIECE_BYTES:
+                    finished, done, size = done, [], 0
+                    head = self._commit(finished)
+                    now = time.monotonic()
+                    due = now + min((now - began) / 2, MAX_SECONDS_BETWEEN_COMMITS)
+        finally:
+            # Also when fn raised or the user interrupted: finished batches need not be redone.
+            if done:
+                head = self._commit(done)
+        return head
+
+    def _batches(self, rows: RowSet) -> Iterator[tuple[RowSet, dict[str, list[Any]]]]:
+        base = self.table._snapshot
+        columns = base.select(list(self.recipe.inputs))
+        decode = _decoder(columns)
+        waiting, position = None, 0
+        for _, table in Reader(base).tables(columns, rows):
+            waiting = table if waiting is None else pa.concat_tables([waiting, table])
+            while len(waiting) >= self.batch_size or 0 < len(waiting) == len(rows) - position:
+                batch, waiting = waiting.slice(0, self.batch_size), waiting.slice(self.batch_size)
+                yield rows.between(position, position + len(batch)), decode(batch)
+                position += len(batch)
+
+    def _result(self, rows: RowSet, returned: Any) -> _Result:
+        names = getattr(returned, "column_names", None) or getattr(returned, "keys", None)
+        if names is None:
+            raise TableError(
+                f"fn returned {type(returned).__name__}.", help="return a dict with a list for each output"
+            )
+        names = list(names() if callable(names) else names)
+        columns = {}
+        for name in self.stale:
+            if name not in names:
+                raise TableError(
+                    f"fn returned no {name!r}, only {', '.join(map(repr, names)) or 'an empty dict'}.",
+                    help="return every column named in outputs",
+                )
+            columns[name] = column_of(name, returned[name], self.features.get(name))
+            if len(columns[name][0]) != len(rows):
+                raise TableError(
+                    f"fn returned {len(columns[name][0]):,} values of {name!r} for {len(rows):,} rows.",
+                    help="return one value per row: compute cannot add or remove rows",
+                )
+        return _Result(rows, columns)
+
+    def _commit(self, results: list[_Result]) -> Snapshot:
+        base = self.table._snapshot
+        rows = RowSet.joined(result.rows for result in results)
+        with Staging(base.store) as staging:
+            fills = [self._fill(staging, name, rows, results) for name in self.stale]
+
+            def apply(draft: Draft) -> Change:
+                for fill in fills:
+                    column = target_of(draft, fill)
+                    count_repeated(draft, column, fill)
+                    lay_over(draft, replace(column, recipe=self._recipe_for(draft, column)), fill)
+                return Change("compute", tuple(self.stale), len(rows))
+
+            content = tuple((fill.name, content_of(fill.pieces)) for fill in fills)
+            return commit(base, staging, apply, ("compute", self.recipe.revision, content))
+
+    def _fill(self, staging: Staging, name: str, rows: RowSet, results: list[_Result]) -> Fill:
+        held = self.table._snapshot.columns.get(name)
+        parts = [result.columns[name] for result in results]
+        feature = self.features.get(name, UNTYPED)
+        if feature == UNTYPED:
+            feature = _widest(name, [given for _, given in parts])
+            if held and field_of(feature).type == field_of(held.feature).type:
+                feature = held.feature
+            self.features[name] = feature
+        chunks = [
+            chunk
+            for values, given in parts
+            for chunk in (values if given == feature else fitted(name, values, given, feature)).chunks
+        ]
+        values = pa.chunked_array(chunks, field_of(feature).type)
+        wanted = rows & self.stale[name]
+        if len(wanted) < len(rows):
+            values = unsliced(values).filter(wanted.contains(rows.ids()))
+        retypes = held is not None and UNTYPED not in (feature, held.feature) and feature != held.feature
+        pieces = stage_column(staging, values, wanted)
+        return Fill(name=name, feature=feature, rows=wanted, pieces=pieces, overwrites=True, retypes=retypes)
+
+    def _recipe_for(self, draft: Draft, column: Column) -> Recipe | None:
+        if _same(column.recipe, self.recipe):
+            return column.recipe
+        if column.recipe not in (None, _recipe(draft.base.columns.get(column.name))):
+            raise Conflict(
+                f"Another writer computed column {column.name!r} from other inputs or another revision",
+                column=column.name,
+                version=column.written,
+            )
+        return replace(self.recipe, since=draft.version if column.name in self.restarting else 0)
+
+
+@dataclass(frozen=True)
+class _Result:
+    rows: RowSet
+    columns: dict[str, tuple[pa.ChunkedArray, Any]]
+
+
+def _recipe(column: Column | None) -> Recipe | None:
+    return column.recipe if column else None
+
+
+def _same(a: Recipe | None, b: Recipe) -> bool:
+    return a is not None and (a.revision, set(a.inputs.values())) == (b.revision, set(b.inputs.values()))
+
+
+def _widest(name: str, features: list[Any]) -> Any:
+    typed = [feature for feature in features if feature != UNTYPED]
+    if all(feature == typed[0] for feature in typed):
+        return typed[0] if typed else UNTYPED
+    try:
+        schemas = [pa.schema([field_of(feature)]) for feature in typed]
+        return next(iter(describe(pa.unify_schemas(schemas, promote_options="permissive"))[1].values()))
+    except pa.ArrowException as error:
+        raise TableError(f"fn returned values of different types for {name!r}: {error}") from None
+
+
+def _decoder(columns: list[Column]) -> Callable[[pa.Table], dict[str, list[Any]]]:
+    """Images and the like arrive decoded, as they do in `Dataset.map`."""
+    features: Mapping[str, Any] = {column.name: column.feature for column in columns}
+    if all(map(is_plain, features.values())):
+        return lambda batch: batch.to_pydict()
+    from datasets import Features
+
+    decode = Features.from_dict(features).decode_batch
+    return lambda batch: decode(batch.to_pydict())

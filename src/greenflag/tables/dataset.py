@@ -1,0 +1,126 @@
+"""A version of a table as a `datasets.Dataset`."""
+
+from __future__ import annotations
+
+import copy
+import hashlib
+import json
+import tempfile
+from collections.abc import Callable, Iterable, Sequence
+from functools import cache
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import pyarrow as pa
+from datasets import Dataset, DatasetInfo, Features
+from datasets import __version__ as datasets_version
+from datasets.table import MemoryMappedTable
+
+from greenflag.cache import cache_dir
+from greenflag.tables.errors import TableError
+from greenflag.tables.manifest import Column
+
+if TYPE_CHECKING:
+    from greenflag.tables.table import Table
+
+_TRANSFORMS = (
+    "add_column append_column cast combine_chunks drop filter flatten remove_column rename_columns "
+    "replace_schema_metadata select set_column slice"
+)
+
+
+class VersionTable(MemoryMappedTable):  # type: ignore[misc]
+    """Pickles as the table's version and the steps taken since, however many slices it is made of.
+
+    `datasets` writes the results of `map`, `filter` and `sort` beside `path`, which therefore names
+    an empty file in the cache and nothing inside the table.
+    """
+
+    @classmethod
+    def open(cls, source: Table, columns: list[str], replays: list[Any]) -> VersionTable:
+        schema = features_of(source._snapshot.select(columns)).arrow_schema
+        arrays = map(_viewed_as, source.to_arrow(columns).columns, schema.types)
+        table = cls._apply_replays(pa.Table.from_arrays(list(arrays), schema=schema), replays)
+        opened = cls(table, str(_anchor(source.table_id)), replays)
+        opened.origin = (source, columns)
+        return opened
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _reopen, (*self.origin, self.replays)
+
+
+def _keeping_origin(name: str) -> Callable[..., VersionTable]:
+    def transform(self: VersionTable, *args: Any, **kwargs: Any) -> VersionTable:
+        result: VersionTable = getattr(MemoryMappedTable, name)(self, *args, **kwargs)
+        # Building it again as the subclass would index all its batches a second time.
+        result.__class__ = VersionTable
+        result.origin = self.origin
+        return result
+
+    return transform
+
+
+for _name in _TRANSFORMS.split():
+    setattr(VersionTable, _name, _keeping_origin(_name))
+
+
+def to_dataset(table: Table, columns: Sequence[str] | None) -> Dataset:
+    selected = table._snapshot.select(columns)
+    names = [column.name for column in selected]
+    identity = json.dumps([table.table_id, table.commit_id, names])
+    return Dataset(
+        VersionTable.open(table, names, []),
+        info=DatasetInfo(features=features_of(selected)),
+        fingerprint=hashlib.sha256(identity.encode()).hexdigest()[:32],
+    )
+
+
+def features_of(columns: Iterable[Column]) -> Features:
+    features = {}
+    for column in columns:
+        try:
+            features[column.name] = Features.from_dict({"column": copy.deepcopy(column.feature)})["column"]
+        except (TypeError, ValueError, LookupError, AttributeError) as error:
+            raise TableError(
+                f"datasets {datasets_version} does not know the type of column {column.name!r}: {error}",
+                help="upgrade datasets, leave the column out with columns=[...], or use to_arrow()",
+            ) from None
+    return Features(features)
+
+
+def _reopen(source: Table, columns: list[str], replays: list[Any]) -> VersionTable:
+    return VersionTable.open(source, columns, replays)
+
+
+def _viewed_as(column: pa.ChunkedArray, type: pa.DataType) -> pa.ChunkedArray:
+    """Extension types such as Array2D are stored as their plain layout."""
+    return column if column.type == type else pa.chunked_array([_wrap(c, type) for c in column.chunks], type)
+
+
+def _wrap(array: pa.Array, type: pa.DataType) -> pa.Array:
+    if array.type == type:
+        return array
+    if isinstance(type, pa.BaseExtensionType):
+        return pa.ExtensionArray.from_storage(type, array)
+    return array.view(type)
+
+
+def _anchor(table_id: str) -> Path:
+    try:
+        return _empty_file(cache_dir("tables") / table_id)
+    except OSError:
+        return _empty_file(_temporary_folder() / table_id)
+
+
+@cache
+def _temporary_folder() -> Path:
+    return Path(tempfile.mkdtemp(prefix="greenflag-"))
+
+
+def _empty_file(folder: Path) -> Path:
+    path = folder / "table"
+    # Its modification time goes into some fingerprints, so it is made only once.
+    if not path.exists():
+        folder.mkdir(exist_ok=True)
+        path.touch()
+    return path

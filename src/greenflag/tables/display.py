@@ -1,0 +1,130 @@
+"""A table's schema, size and first rows, for a terminal or a notebook."""
+
+from __future__ import annotations
+
+import html
+from typing import TYPE_CHECKING, Any
+
+from greenflag.formats.features import kind_of
+from greenflag.progress import human_bytes
+from greenflag.tables.history import counted, history
+from greenflag.tables.reading import Reader
+from greenflag.tables.retention import read_retention
+from greenflag.tables.staleness import stale_columns
+from greenflag.tables.values import type_name
+
+if TYPE_CHECKING:
+    from greenflag.tables.table import Table
+
+CELL_CHARACTERS = 60
+TERMINAL_COLUMNS = 12
+NOTEBOOK_ROWS = 10
+NOTEBOOK_COLUMNS = 40
+
+
+def headline(table: Table) -> str:
+    snapshot = table._snapshot
+    tags = [name for name, version in read_retention(snapshot.store).tags.items() if version == table.version]
+    size = human_bytes(sum(blob.size for blob in snapshot.blobs()))
+    return printable(
+        f"{table.location}, version {table.version}{''.join(f' ({tag})' for tag in tags)}: "
+        f"{counted(table.num_rows, 'row')}, {counted(len(table.column_names), 'column')}, {size}, "
+        f"committed {table.committed_at:%Y-%m-%d %H:%M:%S} UTC"
+    )
+
+
+def column_lines(table: Table) -> list[list[str]]:
+    """For each column: name, type, size, and what it is computed from."""
+    snapshot = table._snapshot
+    stale = stale_columns(table)
+    names = {column.id: column.name for column in snapshot.manifest.columns}
+    lines = []
+    for column in snapshot.manifest.columns:
+        note = ""
+        if column.recipe:
+            inputs = ", ".join(names.get(id, name) for name, id in column.recipe.inputs.items())
+            note = f"computed from {inputs}"
+            note += f"; {counted(stale[column.name], 'stale row')}" if column.name in stale else ""
+        size = human_bytes(sum(piece.size for piece in snapshot.pieces(column)))
+        lines.append([printable(text) for text in (column.name, type_name(column.feature), size, note)])
+    return lines
+
+
+def first_rows(table: Table, count: int, max_columns: int) -> tuple[list[str], list[list[str]]]:
+    """The header and the rows, as short printable text."""
+    snapshot = table._snapshot
+    columns = snapshot.manifest.columns[:max_columns]
+    found = Reader(snapshot).table(columns, snapshot.live.between(0, count))
+    rows = [[_cell(row[column.name], column.feature) for column in columns] for row in found.to_pylist()]
+    return [printable(column.name) for column in columns], rows
+
+
+def as_text(table: Table, count: int) -> str:
+    parts = [headline(table), _aligned([["column", "type", "size", ""], *column_lines(table)])]
+    if count and table.num_rows:
+        names, rows = first_rows(table, count, TERMINAL_COLUMNS)
+        parts.append(_aligned([["", *names], *([str(index), *row] for index, row in enumerate(rows))]))
+        if hidden := len(table.column_names) - len(names):
+            parts.append(f"Not shown: the values of {counted(hidden, 'more column')}.")
+    return "\n\n".join(parts)
+
+
+def history_text(table: Table, limit: int | None) -> str:
+    lines = [
+        [
+            str(commit.version),
+            f"{commit.committed_at:%Y-%m-%d %H:%M:%S}",
+            f"{commit.num_rows:,}",
+            printable(commit.operation),
+            printable(commit.summary + "".join(f" [{tag}]" for tag in commit.tags)),
+        ]
+        for commit in reversed(history(table._snapshot, limit))
+    ]
+    return _aligned([["version", "time (UTC)", "rows", "operation", "change"], *lines])
+
+
+def as_html(table: Table) -> str:
+    names, rows = first_rows(table, NOTEBOOK_ROWS, NOTEBOOK_COLUMNS)
+    types = [type_name(column.feature) for column in table._snapshot.manifest.columns]
+    header = "".join(
+        f"<th>{html.escape(name)}<br><small>{html.escape(type)}</small></th>"
+        for name, type in zip(names, types, strict=False)
+    )
+    body = "".join(
+        f"<tr><th>{index}</th>{''.join(f'<td>{html.escape(cell)}</td>' for cell in row)}</tr>"
+        for index, row in enumerate(rows)
+    )
+    # The classes keep notebooks from typesetting text between two dollar signs.
+    return (
+        f'<div class="tex2jax_ignore mathjax_ignore"><p>{html.escape(headline(table))}</p>'
+        f"<table><thead><tr><th></th>{header}</tr></thead><tbody>{body}</tbody></table></div>"
+    )
+
+
+def printable(text: str) -> str:
+    """Control characters are spelled out, so that data cannot drive the terminal."""
+    return "".join(character if character.isprintable() else repr(character)[1:-1] for character in text)
+
+
+def _aligned(lines: list[list[str]]) -> str:
+    from rich.cells import cell_len, set_cell_size
+
+    widths = [max(map(cell_len, column)) for column in zip(*lines, strict=True)]
+    return "\n".join("  ".join(map(set_cell_size, line, widths)).rstrip() for line in lines)
+
+
+def _cell(value: Any, feature: Any) -> str:
+    if value is None:
+        return "null"
+    if kind_of(feature) == "ClassLabel" and 0 <= value < len(feature["names"]):
+        value = f"{value} ({feature['names'][value]})"
+    elif kind_of(feature) and isinstance(value, dict) and set(value) == {"bytes", "path"}:
+        value = (
+            f"<{kind_of(feature)}, {human_bytes(len(value['bytes'])) if value['bytes'] else value['path']}>"
+        )
+    elif isinstance(value, float):
+        value = f"{value:.6g}"
+    text = printable(
+        str(value[:CELL_CHARACTERS] if isinstance(value, list) else value)[: CELL_CHARACTERS + 1]
+    )
+    return text if len(text) <= CELL_CHARACTERS else text[: CELL_CHARACTERS - 1] + "…"

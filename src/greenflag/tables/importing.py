@@ -1,0 +1,26 @@
+"""Makes tables from files and saved datasets."""
+
+from __future__ import annotations
+
+from greenflag.formats.options import ReadOptions
+from greenflag.formats.source import open_data
+from greenflag.storage.store import Location, open_store
+from greenflag.tables.appending import require_room
+from greenflag.tables.errors import TableError
+from greenflag.tables.exports import rows_of
+from greenflag.tables.locate import find_table, holds_table
+from greenflag.tables.table import Table, create_table
+
+
+def import_data(source: Location, location: Location, options: ReadOptions | None = None) -> list[Table]:
+    """One table, or one under `location` for each split."""
+    store = open_store(location)
+    if holds_table(store):
+        require_room(store)
+    existing = find_table(source)
+    splits = {"": rows_of(existing)} if existing else open_data(source, options)
+    for split in splits:
+        if "/" in split or split.startswith("."):
+            raise TableError(f"{split!r} cannot be the name of a split's folder.", help="rename the split")
+        require_room(open_store(store.url_of(split)))
+    return [create_table(store.url_of(split), rows) for split, rows in splits.items()]

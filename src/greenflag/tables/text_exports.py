@@ -1,0 +1,75 @@
+"""Rows as CSV or JSON Lines. Bytes become base64, and in CSV nested values become JSON."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable
+from datetime import datetime, timedelta
+from typing import Any, BinaryIO
+
+import msgspec
+import pyarrow as pa
+
+from greenflag.formats.features import is_text
+from greenflag.formats.notices import warn
+
+_FORMULA = r"^([\t\r]|\s*[=+\-@＝＋－＠])"  # noqa: RUF001
+_NUMBER = r"^\s*[+-]?(\d+[.,]?\d*|\.\d+)([eE][+-]?\d+)?$"
+
+
+def _simpler(value: Any) -> Any:
+    """For what msgspec does not know: pandas' times and numpy's half floats."""
+    if isinstance(value, datetime):
+        return value.isoformat()
+    if isinstance(value, timedelta):
+        return timedelta(seconds=value.total_seconds())
+    return value.item() if hasattr(value, "item") else str(value)
+
+
+_json = msgspec.json.Encoder(enc_hook=_simpler)
+
+
+def write_jsonl(file: BinaryIO, batches: Iterable[pa.RecordBatch]) -> None:
+    for batch in batches:
+        file.write(_json.encode_lines(batch.to_pylist()))
+
+
+def write_csv(
+    file: BinaryIO, schema: pa.Schema, batches: Iterable[pa.RecordBatch], *, escape_formulas: bool
+) -> None:
+    import pyarrow.compute as pc
+    from pyarrow import csv
+
+    formulas: Counter[str] = Counter()
+
+    def guarded(where: str, text: pa.Array) -> pa.Array:
+        risky = pc.and_not(pc.match_substring_regex(text, _FORMULA), pc.match_substring_regex(text, _NUMBER))
+        if count := risky.true_count:
+            formulas[where] += count
+            if escape_formulas:
+                return pc.if_else(risky, pc.replace_substring_regex(text, "(?s)^(.)", r"'\1"), text)
+        return text
+
+    def cells(name: str, values: pa.Array) -> pa.Array:
+        if is_text(values.type):
+            return guarded(f"column {name!r}", values)
+        if pa.types.is_nested(values.type) or str(values.type).endswith(("binary", "halffloat")):
+            encoded = (
+                None if value is None else _json.encode(value).decode() for value in values.to_pylist()
+            )
+            return guarded(f"column {name!r}", pa.array((t and t.strip('"') for t in encoded), pa.string()))
+        return values
+
+    names = guarded("the header", pa.array(schema.names)).to_pylist()
+    csv.write_csv(pa.Table.from_arrays([pa.array([], pa.string())] * len(names), names), file)
+    for batch in batches:
+        columns = list(map(cells, schema.names, batch.columns))
+        csv.write_csv(pa.Table.from_arrays(columns, names), file, csv.WriteOptions(include_header=False))
+    if formulas:
+        places = ", ".join(f"{count:,} in {where}" for where, count in formulas.items())
+        outcome = (
+            "Each got a leading apostrophe so that it stays text; --keep-formulas writes them unchanged."
+            if escape_formulas
+            else "They were written unchanged: do not open the file in one."
+        )
+        warn(f"A spreadsheet would run some cells as formulas ({places}). {outcome}")

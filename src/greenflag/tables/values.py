@@ -1,0 +1,172 @@
+"""Turns what callers pass into Arrow columns of the right type, or refuses it."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from greenflag.errors import DataError
+from greenflag.formats.features import describe, kind_of, schema_of
+from greenflag.formats.memory import open_object
+from greenflag.tables.errors import TableError
+from greenflag.tables.fitting import Misfit, fit
+from greenflag.tables.rowset import Ints
+
+UNTYPED = {"dtype": "null", "_type": "Value"}
+_STORED_AS_GIVEN = {"Value", "Sequence", "ClassLabel", "Array2D", "Array3D", "Array4D", "Array5D"}
+
+
+def column_of(name: str, values: Any, feature: Any = None) -> tuple[pa.ChunkedArray, Any]:
+    """The values as Arrow data with their feature, which is inferred unless one is given."""
+    if isinstance(values, str | bytes | Mapping) or not isinstance(values, Iterable):
+        raise TableError(f"Column {name!r} is a single value.", help="give a list with one value per row")
+    typed = hasattr(values, "type") or hasattr(values, "dtype")
+    values = values if typed or isinstance(values, list) else list(values)
+    source: Any = {name: values}
+    if not isinstance(values, pa.Array | pa.ChunkedArray) and _needs_encoding(values, feature):
+        source = _encoded(name, values, feature)
+    try:
+        rows = open_object(source)[""]
+    except DataError as error:
+        try:
+            rows = open_object({name: _plain(values, feature)})[""]
+        except (DataError, pa.ArrowException, OverflowError, TypeError, ValueError):
+            raise TableError(error.message, help=error.help) from None
+    found = rows.to_arrow().column(0)
+    if feature in (None, UNTYPED):
+        return found, rows.features[name]
+    return fitted(name, found, rows.features[name], feature), feature
+
+
+def fitted(name: str, values: Any, given: Any, feature: Any) -> pa.ChunkedArray:
+    """Cast values of the feature `given` to the column's, if that loses and invents nothing."""
+    type = schema_of({name: feature}).field(0).type if given != feature else values.type
+    try:
+        chunks = [fit(chunk, type, given, feature) for chunk in getattr(values, "chunks", [values])]
+    except (Misfit, pa.ArrowException) as error:
+        raise TableError(
+            f"Column {name!r} holds {type_name(feature)}, and the new values do not fit: {error}. "
+            "Nothing was committed.",
+            help="convert the values, or change the column's type with add_column(..., replace=True)",
+        ) from None
+    return pa.chunked_array(chunks, type)
+
+
+def feature_of(name: str, feature: Any) -> Any:
+    """The stored spelling of a `datasets` feature or an Arrow type."""
+    if isinstance(feature, pa.DataType):
+        return describe(pa.schema({name: feature}))[1][name]
+    from datasets import Features
+
+    try:
+        features = Features({name: feature})
+        return describe(features.arrow_schema, json.loads(json.dumps(features.to_dict(), default=str)))[1][
+            name
+        ]
+    except (TypeError, ValueError, AttributeError, LookupError):
+        raise TableError(
+            f"feature={feature!r} is not a column type.",
+            help='pass one such as datasets.Value("float32") or datasets.ClassLabel(names=[...])',
+        ) from None
+
+
+def type_name(feature: Any) -> str:
+    kind = kind_of(feature)
+    if isinstance(feature, list):
+        return f"list<{type_name(feature[0])}>"
+    if kind is None:
+        return "{" + ", ".join(f"{name}: {type_name(inner)}" for name, inner in feature.items()) + "}"
+    if kind == "Sequence":
+        length = feature.get("length", -1)
+        return f"list<{type_name(feature['feature'])}{f', {length}' if length >= 0 else ''}>"
+    if kind == "ClassLabel":
+        names = list(map(str, feature["names"]))
+        return f"ClassLabel({', '.join(names[:5])}{f', and {len(names) - 5} more' if names[5:] else ''})"
+    if "shape" in feature:
+        return f"{kind}({feature['dtype']}, {tuple(feature['shape'])})"
+    return str(feature["dtype"]) if kind == "Value" else kind
+
+
+def positions_of(rows: Any, num_rows: int, *, repeats: bool = False) -> Ints:
+    """Row numbers as the caller ordered them."""
+    if isinstance(rows, slice):
+        rows = range(num_rows)[rows]
+    try:
+        if isinstance(rows, range):
+            found = np.arange(rows.start, rows.stop, rows.step)
+        else:
+            found = np.atleast_1d(rows if hasattr(rows, "__array__") or np.isscalar(rows) else list(rows))
+    except (TypeError, ValueError):
+        found = np.array([None])
+    if found.ndim != 1 or (found.size and found.dtype.kind not in "iu"):
+        raise TableError(
+            "`rows` must be whole numbers: positions in this version.",
+            help="for a mask, pass numpy.flatnonzero(mask)",
+        )
+    if len(outside := found[(found < 0) | (found >= num_rows)] if found.size else found):
+        raise TableError(
+            f"There is no row {outside[0]}: this version has {num_rows:,} rows, numbered from 0.",
+            help="call latest() to see rows that were appended since",
+        )
+    positions = found.astype(np.int64)
+    if not repeats:
+        ascending = np.sort(positions, kind="stable")
+        if len(twice := ascending[1:][ascending[1:] == ascending[:-1]]):
+            raise TableError(f"Row {twice[0]} is named twice.", help="give each row one value")
+    return positions
+
+
+def require_name(name: Any) -> None:
+    if not isinstance(name, str) or not name or not name.isprintable():
+        raise TableError(f"{name!r} cannot be a column's name.", help="use printable text")
+
+
+def is_plain(feature: Any) -> bool:
+    """Whether Python values are stored as they are, with nothing to encode or decode."""
+    return _kinds(feature) <= _STORED_AS_GIVEN
+
+
+def _kinds(feature: Any) -> set[str]:
+    if kind := kind_of(feature):
+        return {kind} | _kinds(feature.get("feature"))
+    inner = feature.values() if isinstance(feature, dict) else feature or ()
+    return {kind for item in inner for kind in _kinds(item)}
+
+
+def _needs_encoding(values: Any, feature: Any) -> bool:
+    if feature not in (None, UNTYPED):
+        return not is_plain(feature)
+    first = next((value for value in values if value is not None), None) if isinstance(values, list) else None
+    return type(first).__module__.startswith("PIL.")
+
+
+def _encoded(name: str, values: Any, feature: Any) -> Any:
+    """Images, audio and the like are encoded by `datasets`, which owns their layout."""
+    from datasets import Dataset, Features
+
+    features = None if feature in (None, UNTYPED) else Features.from_dict({name: feature})
+    try:
+        return Dataset.from_dict({name: list(values)}, features=features)
+    except (pa.ArrowException, TypeError, ValueError, AttributeError, LookupError, OSError) as error:
+        kind = type_name(feature) if features else "images"
+        raise TableError(f"The values of column {name!r} cannot be stored as {kind}: {error}") from error
+
+
+def _plain(values: Any, feature: Any) -> Any:
+    """A second try, for tensors inside lists, and for integers that only an unsigned type holds."""
+
+    def unwrap(value: Any) -> Any:
+        if isinstance(value, Mapping):
+            return {key: unwrap(item) for key, item in value.items()}
+        if isinstance(value, list | tuple):
+            return [unwrap(item) for item in value]
+        return value.tolist() if hasattr(value, "tolist") else value
+
+    plain = unwrap(values)
+    if feature == {"dtype": "uint64", "_type": "Value"} and all(type(v) is int or v is None for v in plain):
+        return pa.array(plain, pa.uint64())
+    return plain

@@ -1,0 +1,142 @@
+import hashlib
+import json
+import sys
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+import pytest
+
+from greenflag.storage import clients
+from greenflag.storage.aws import current_access
+from greenflag.storage.errors import StorageError, Unreachable, Unsupported
+from greenflag.storage.store import open_store
+from support.s3 import new_bucket
+
+
+@pytest.fixture
+def aws_config(tmp_path, monkeypatch):
+    """Drop the credentials in the environment, and return a function that writes ~/.aws/config."""
+
+    def write(text):
+        monkeypatch.delenv("AWS_ACCESS_KEY_ID")
+        monkeypatch.delenv("AWS_SECRET_ACCESS_KEY")
+        monkeypatch.setenv("HOME", str(tmp_path))
+        (tmp_path / ".aws").mkdir(exist_ok=True)
+        (tmp_path / ".aws" / "config").write_text(text)
+
+    return write
+
+
+@pytest.fixture
+def fake_server(monkeypatch):
+    """Start a server that answers each request with `reply(request) -> (status, headers, body)`."""
+
+    class Handler(BaseHTTPRequestHandler):
+        def answer(self):
+            self.rfile.read(int(self.headers.get("Content-Length", 0)))
+            status, headers, body = server.reply(self)
+            self.send_response(status)
+            for name, value in {**headers, "Content-Length": len(body)}.items():
+                self.send_header(name, value)
+            self.end_headers()
+            self.wfile.write(body)
+
+        do_GET = do_PUT = do_HEAD = answer
+
+    monkeypatch.setattr(clients, "RETRIES", 0)
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        monkeypatch.setenv("AWS_ENDPOINT_URL", f"http://127.0.0.1:{server.server_port}")
+        yield lambda reply: setattr(server, "reply", reply)
+        server.shutdown()
+
+
+def test_a_profile_gives_keys_and_endpoint(minio_server, aws_config, monkeypatch):
+    bucket = new_bucket(minio_server)
+    aws_config(
+        f"[profile work]\naws_access_key_id=testing\naws_secret_access_key=testing123\n"
+        f"endpoint_url={minio_server}"
+    )
+    monkeypatch.setenv("AWS_PROFILE", "work")
+    open_store(bucket.url).write("key", b"signed")
+    assert bucket.client.get_object(Bucket=bucket.name, Key="key")["Body"].read() == b"signed"
+
+
+def test_a_role_is_assumed(s3, aws_config):
+    aws_config(
+        "[default]\nrole_arn=arn:aws:iam::123456789012:role/trainer\nsource_profile=me\n"
+        "[profile me]\naws_access_key_id=me\naws_secret_access_key=secret\n"
+    )
+    open_store(s3.url).write("key", b"as the role")
+    access = current_access()
+    assert access.key_id.startswith("ASIA")
+    assert access.token not in repr(access)
+    assert open_store(s3.url).read("key") == b"as the role"
+
+
+def test_a_credential_process_is_run(s3, aws_config, tmp_path):
+    keys = {"Version": 1, "AccessKeyId": "from-process", "SecretAccessKey": "secret"}
+    (tmp_path / "keys.py").write_text(f"print({json.dumps(keys)!r})")
+    aws_config(f"[default]\ncredential_process={sys.executable} {tmp_path / 'keys.py'}\n")
+    assert current_access().key_id == "from-process"
+
+
+def test_an_sso_login_is_used_and_a_missing_one_is_explained(fake_server, aws_config, tmp_path):
+    start = "http://127.0.0.1/start"
+    aws_config(
+        f"[default]\nsso_start_url={start}\nsso_region=us-east-1\nsso_account_id=123456789012\nsso_role_name=dev\n"
+    )
+    role = {"accessKeyId": "sso", "secretAccessKey": "s", "sessionToken": "t", "expiration": 4102444800000}
+    fake_server(lambda request: (200, {}, json.dumps({"roleCredentials": role}).encode()))
+    with pytest.raises(StorageError, match="aws sso login"):
+        current_access()
+    from botocore.credentials import SSOProvider
+
+    cache = tmp_path / ".aws" / "sso" / "cache"
+    cache.mkdir(parents=True)
+    token = {"accessToken": "token", "expiresAt": "2100-01-01T00:00:00Z"}
+    (cache / f"{hashlib.sha1(start.encode()).hexdigest()}.json").write_text(json.dumps(token))
+    with pytest.MonkeyPatch.context() as patch:
+        # botocore works out this folder once, when it is imported.
+        patch.setattr(SSOProvider, "_SSO_TOKEN_CACHE_DIR", str(cache))
+        patch.setenv("AWS_REGION", "us-east-1")
+        assert current_access().key_id == "sso"
+
+
+@pytest.mark.parametrize("forked", [False, True])
+def test_refusals_name_their_cause(minio_server, aws_config, monkeypatch, forked):
+    monkeypatch.setattr(clients, "_forked_after_obstore", forked)
+    monkeypatch.setattr(clients, "_clients", {})
+    monkeypatch.setenv("AWS_ENDPOINT_URL", minio_server)
+    store = open_store(new_bucket(minio_server).url)
+    with pytest.raises(StorageError, match="bucket does not exist"):
+        open_store("s3://no-such-bucket").read("key")
+    monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "wrong-secret")
+    with pytest.raises(StorageError, match="credentials were rejected") as raised:
+        list(store.list())
+    assert "wrong-secret" not in str(raised.value)
+    aws_config("")
+    with pytest.raises(StorageError, match="no AWS credentials were found"):
+        store.write("key", b"")
+    monkeypatch.setenv("AWS_PROFILE", "typo")
+    with pytest.raises(StorageError, match="typo"):
+        store.read("key")
+
+
+def test_a_bucket_in_another_region_is_followed(fake_server):
+    region = {"x-amz-bucket-region": "eu-west-1"}
+
+    def reply(request):
+        if "/eu-west-1/" in request.headers["Authorization"]:
+            return 200, {**region, "ETag": '"1"', "Last-Modified": "Mon, 01 Jan 2024 00:00:00 GMT"}, b"found"
+        return 301, region, b""
+
+    fake_server(reply)
+    assert open_store("s3://far-away").read("key") == b"found"
+
+
+@pytest.mark.parametrize(("status", "kind"), [(501, Unsupported), (503, Unreachable)])
+def test_server_faults_are_told_apart(fake_server, status, kind):
+    fake_server(lambda request: (status, {}, b""))
+    with pytest.raises(kind):
+        open_store("s3://bucket").put_if_absent("key", b"")
