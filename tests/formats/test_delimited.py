@@ -78,7 +78,9 @@ def test_a_title_is_left_out_with_a_warning(read, title, table, delimiter):
         assert read(title.format(delimiter) + table) == ROWS
 
 
-@pytest.mark.parametrize("title", ["Tickets\n", "Tickets,\n,\n", "Source:,shop\n"])
+@pytest.mark.parametrize(
+    "title", ["Tickets\n", "Tickets,\n,\n", "Source:,shop\n", "Tickets, March\n", "By,Ann\nFor,Bo\n\n"]
+)
 def test_a_title_above_two_columns_of_text(read, title):
     with pytest.warns(DataWarning, match="was left out"):
         assert read(f"{title}text,label\nhi,pos\n") == [{"text": "hi", "label": "pos"}]
@@ -211,6 +213,18 @@ def test_a_broken_row_is_reported_with_its_line(read, tail, message):
 def test_line_numbers_count_what_is_above_the_header(read):
     with pytest.warns(DataWarning), pytest.raises(DataError, match="line 9: "):
         read(f"sep=;\nTitle\n\n{SEMICOLONS}a;1\n")
+
+
+@pytest.mark.parametrize(
+    "content", ["a,b\n\nhi,pos\nyo,neg\n", "Question:,Answer\nhi,pos\nyo,neg\n", "text,b\nid,label\n\nx,y\n"]
+)
+def test_a_real_header_is_not_passed_over(read, content):
+    assert len(read(content)) == 2
+
+
+def test_a_title_above_one_column(read):
+    with pytest.warns(DataWarning, match="was left out"):
+        assert read("My report\n\ntext\nhello\n") == [{"text": "hello"}]
 
 
 def test_a_short_header_is_not_mistaken_for_a_title(read):

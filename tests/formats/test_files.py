@@ -11,6 +11,7 @@ import pyarrow.feather
 import pyarrow.parquet as pq
 import pytest
 
+import greenflag
 from greenflag.errors import DataError
 from greenflag.formats.names import find_column, similar_labels
 from greenflag.formats.notices import DataWarning
@@ -139,6 +140,13 @@ def test_files_named_for_splits_are_never_merged(tmp_path, pattern):
 def test_a_folder_that_is_not_one_dataset_is_refused(tmp_path, files, message):
     with pytest.raises(DataError, match=message):
         open_data(fill(tmp_path, files))
+
+
+def test_a_table_is_read_through_its_versions_and_never_as_loose_files(tmp_path, rows_of):
+    table = greenflag.create_table(tmp_path / "table", TABLE).delete([0])
+    assert rows_of(table) == [{"text": "b", "label": 1}]
+    with pytest.raises(DataError, match="greenflag table export"):
+        open_data(tmp_path / "table")
 
 
 def test_a_missing_source_is_named(tmp_path):

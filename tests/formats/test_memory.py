@@ -113,6 +113,7 @@ def test_arrays_of_any_rank_become_lists(rows_of):
         ({"a": "text"}, "'a' is a single value"),
         (pa.table([[1], [2]], ["a", "a"]), "2 columns are named 'a'"),
         (pa.table({"a": [pa.MonthDayNano([1, 2, 3])]}), "no release of `datasets` can hold"),
+        ({"_type": [[{"a": 1}]]}, "cannot load a list of structs"),
         (42, "type int"),
     ],
 )

@@ -13,6 +13,10 @@ DELIMITED = (".csv", ".tsv", ".tab", ".psv")
 JSON_LINES = (".jsonl", ".ndjson")
 _DATA = (*DELIMITED, *JSON_LINES, ".json", ".parquet", ".pq", ".arrow", ".feather", ".ipc", ".xlsx", ".xlsm")
 _NOT_DATA = (DICT, INFO, STATE, "dataset_infos.json", "dataset-metadata.json")
+_VERSIONED = {
+    "greenflag-table.txt": ("a greenflag table", "use `greenflag table export`, or pass open_table(...)"),
+    "_delta_log": ("a Delta table", "export it to Parquet first"),
+}
 _SPLITS = {
     **dict.fromkeys(("train", "training"), "train"),
     **dict.fromkeys(("validation", "valid", "val", "dev"), "validation"),
@@ -33,6 +37,7 @@ def find_files(location: str) -> dict[str, list[str]]:
     folder, names = location, _data_files(location)
     if not names and locations.WILDCARD.search(location):
         folder, names = locations.glob(location)
+        _refuse_versioned(location, names)
         names = [name for name in names if not _is_hidden(name)]
         names = [name for name in names if _is_data(name)] or names
         if not names:
@@ -51,12 +56,16 @@ def find_files(location: str) -> dict[str, list[str]]:
 
 def _data_files(folder: str) -> list[str]:
     names = locations.list_files(folder)
-    if any("_delta_log" in name.split("/") for name in names):
-        raise DataError(
-            f"{folder} holds a Delta table, whose files include rows that were deleted or replaced.",
-            help="export the table to Parquet first",
-        )
+    _refuse_versioned(folder, names)
     return [name for name in names if _is_data(name) and not _is_hidden(name)]
+
+
+def _refuse_versioned(location: str, names: list[str]) -> None:
+    """The files of a versioned table include rows that were deleted or replaced."""
+    parts = {part for name in names for part in name.split("/")}
+    for marker, (what, help) in _VERSIONED.items():
+        if marker in parts:
+            raise DataError(f"{location} holds {what}, not plain data files.", help=help)
 
 
 def _is_data(name: str) -> bool:

@@ -113,6 +113,11 @@ def _describe_fields(
     for field in fields:
         described, features[field.name] = _describe(field, hints.get(field.name), (*path, field.name))
         plain.append(described.with_name(field.name))
+    if isinstance(features.get("_type"), list):
+        raise DataError(
+            f"`datasets` cannot load a list of structs that is named {_dotted((*path, '_type'))!r}.",
+            help="rename it",
+        )
     return plain, features
 
 

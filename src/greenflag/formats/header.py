@@ -12,6 +12,11 @@ Cells = Sequence[str]
 MAX_TITLE_ROWS = 30
 _NUMBER = re.compile(r"\s*-?\d+([.,]\d+)*\s*")
 _YEAR = re.compile(r"\s*(19|20)\d\d\s*")
+_USUAL_NAME = re.compile(
+    r"\s*(id|text|labels?|sentence\d?|review|comment|sentiment|category|class|target|score|rating"
+    r"|question|answer|prompt|response|input|output):?\s*",
+    re.IGNORECASE,
+)
 
 
 def filled(row: Cells) -> int:
@@ -33,13 +38,13 @@ def find_header(rows: Sequence[Cells]) -> int | None:
         complete = filled(row) >= width or (
             filled(row) == width - 1 and not row[0].strip() and _under(rows, index)
         )
-        if _is_note(row) or not complete or _is_block_above_table(rows, index):
+        if _is_note(row) or not complete or _better_header_below(rows, index):
             continue
         above = [rows[earlier] for earlier in used if earlier < index]
         if not above or not _could_be_header(row):
             break
         titles = all(filled(earlier) == 1 or _is_note(earlier) for earlier in above)
-        if titles or not filled(rows[index - 1]) or _heads_numbers(rows, index):
+        if titles or not filled(rows[index - 1]) or _heads_numbers(rows, index) or _usual_names(row) > 1:
             return index
         break
     return used[0]
@@ -83,24 +88,29 @@ def _under(rows: Sequence[Cells], index: int) -> bool:
     return any(row and row[0].strip() for row in rows[index + 1 : index + 2])
 
 
+def _usual_names(row: Cells) -> int:
+    return sum(bool(_USUAL_NAME.fullmatch(cell)) for cell in row)
+
+
 def _is_note(row: Cells) -> bool:
     cells = [cell.strip() for cell in row if cell.strip()]
-    key_and_value = len(cells) == 2 and cells[0].endswith(":") and not cells[1].endswith(":")
-    return key_and_value or (len(cells) == 1 and cells[0].startswith("# "))
+    if len(cells) == 2 and cells[0].endswith(":"):
+        return not cells[1].endswith(":") and _usual_names(cells) < 2
+    return len(cells) == 1 and cells[0].startswith("# ")
 
 
-def _is_block_above_table(rows: Sequence[Cells], index: int) -> bool:
-    """Whether this row is among a few that an empty row parts from a table with a header of its own."""
-    gap = next((later for later in range(index, min(index + 6, len(rows))) if not filled(rows[later])), None)
-    start = next((later for later in range(gap or len(rows), len(rows)) if filled(rows[later])), None)
-    return (
-        start is not None
-        and filled(rows[start]) >= filled(rows[index])
-        and _could_be_header(rows[start])
-        and _heads_numbers(rows, start)
-        and not _heads_numbers(rows, index, above=gap)
-        and gap != index + 1
-    )
+def _better_header_below(rows: Sequence[Cells], index: int) -> bool:
+    """Whether a row as wide as the table is still only a title, such as "Reviews, March" over two columns."""
+    if _usual_names(rows[index]):
+        return False
+    for later in range(index + 1, min(index + 6, len(rows))):
+        row = rows[later]
+        if filled(row) >= filled(rows[index]) and _could_be_header(row):
+            after_gap = not filled(rows[later - 1])
+            heads_numbers = _heads_numbers(rows, later) and not _heads_numbers(rows, index, above=later)
+            if _usual_names(row) > 1 or (after_gap and (_usual_names(row) or heads_numbers)):
+                return True
+    return False
 
 
 def _could_be_header(row: Cells) -> bool:
