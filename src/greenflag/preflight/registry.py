@@ -8,7 +8,7 @@ import pkgutil
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from importlib import import_module
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeVar
 
 from greenflag.errors import GreenflagError
 from greenflag.preflight.findings import Edit, Finding, Span
@@ -16,7 +16,7 @@ from greenflag.preflight.findings import Edit, Finding, Span
 if TYPE_CHECKING:
     from greenflag.preflight.subject import Subject
 
-FAMILIES = ("Versions", "Arguments", "Nobody is watching", "Trainer settings", "Data")
+FAMILIES = ("Versions", "Arguments", "Nobody is watching", "Trainer settings", "Data", "Rehearsal")
 
 
 @dataclass(frozen=True)
@@ -28,6 +28,7 @@ class Unchecked:
 Report = Finding | Unchecked
 Reports = Iterator[Report]
 Inspect = Callable[["Subject"], Reports]
+Describe = TypeVar("Describe", bound=Callable[..., object])
 
 
 @dataclass(frozen=True)
@@ -50,6 +51,16 @@ def rule(name: str, *, family: str) -> Callable[[Inspect], Inspect]:
         if family not in FAMILIES:
             raise ValueError(f"rule {name} names an unknown family: {family}")
         _RULES[name] = Rule(name, family, inspect.cleandoc(function.__doc__ or ""), function)
+        return function
+
+    return register
+
+
+def rehearsal_rule(name: str) -> Callable[[Describe], Describe]:
+    """A rule whose findings come from running the job. It has a name and a page, and reads nothing."""
+
+    def register(function: Describe) -> Describe:
+        _RULES[name] = Rule(name, "Rehearsal", inspect.cleandoc(function.__doc__ or ""), lambda _: iter(()))
         return function
 
     return register
