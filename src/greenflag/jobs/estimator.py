@@ -96,7 +96,7 @@ def _source(code: Any, folder: Path | None) -> tuple[Path | None, Path]:
     if not isinstance(entry, str | Path):
         raise InvalidJob(
             "The estimator names no script.",
-            help="pass a HuggingFace estimator with entry_point, or a ModelTrainer with SourceCode(entry_script=...)",
+            help="give an estimator an entry_point, or a ModelTrainer's SourceCode an entry_script",
         )
     if "://" in str(source_dir) or str(source_dir).endswith(".tar.gz"):
         raise InvalidJob(

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import difflib
 import os
 from collections.abc import Iterator
 
@@ -17,6 +18,7 @@ from greenflag.preflight.reading.reader import read_program
 from greenflag.preflight.reading.sources import Cell, Source, read_source
 from greenflag.preflight.registry import Report, Reports, Rule, Unchecked, all_rules, unchecked
 from greenflag.preflight.secrets import Redactor, is_secret_name
+from greenflag.preflight.started import started_scripts
 from greenflag.preflight.subject import Subject
 from greenflag.preflight.surroundings import read_in, world_of
 
@@ -36,7 +38,12 @@ def check(job: Job | StrPath | None = None) -> Verdict:
     else:
         job = load_job(job)
         source = read_source(job.script)
-    reports: list[Report] = []
+    names = [rule.name for rule in all_rules()]
+    reports: list[Report] = [
+        unchecked(f"`ignore` names {name!r}, which is not a rule: did you mean {close[0]!r}?")
+        for name in job.ignore
+        if name not in names and (close := difflib.get_close_matches(name, names, n=1, cutoff=0.8))
+    ]
     cells = list(source.cells)
     secrets = [word for each in job.arguments if is_secret_name(each.name) for word in each.words]
     for subject in subjects_of(job, source, is_live=is_live):
@@ -63,7 +70,10 @@ def subjects_of(job: Job, source: Source, *, is_live: bool = False) -> Iterator[
     launches = find_launches(job, source, installs_done=is_live)
     if not launches:
         world = world_of(job)
-        yield Subject(job, *((world, read_program(source, world)) if is_live else read_in(source, world)))
+        # A live kernel's `pip install` lines have already run.
+        subject = Subject(job, *((world, read_program(source, world)) if is_live else read_in(source, world)))
+        yield subject
+        yield from started_scripts(subject)
     for launch in launches:
         try:
             described = described_job(launch)

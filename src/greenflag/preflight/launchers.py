@@ -110,7 +110,8 @@ def find_launches(job: Job, source: Source, *, installs_done: bool = False) -> l
     launches = []
     for call in program.calls_to(*_ESTIMATORS):
         methods = [each for each in program.calls if each.receiver is call]
-        for fit in [each for each in methods if each.method in ("fit", "train")] or [None]:
+        fits: list[Call | None] = [each for each in methods if each.method in ("fit", "train")]
+        for fit in fits or [None]:
             hyperparameters, sources = _hyperparameters(program, call, fit), _sources(call, fit)
             launches.append(Launch(program, target, call, fit, world.folder, hyperparameters, sources, job))
     return launches
@@ -119,7 +120,7 @@ def find_launches(job: Job, source: Source, *, installs_done: bool = False) -> l
 def launched_job(job: Job) -> Job | None:
     """The job that this notebook's or script's estimator describes, or None if it has no estimator.
 
-    What `job` itself says wins: its data, arguments and settings, and its `on` unless that is plain `sagemaker`.
+    What `job` itself says wins: its data, arguments and settings, and any `on` but plain `sagemaker`.
     """
     launches = find_launches(job, read_source(job.script))
     launches = [launch for launch in launches if launch.fit] or launches

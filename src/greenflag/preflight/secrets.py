@@ -10,7 +10,7 @@ from collections.abc import Iterable
 from greenflag.preflight.findings import Finding
 
 TOKEN = re.compile(
-    r"\b(?:hf_|api_org_|gh[pousr]_|github_pat_|wandb_v1_)(?=\w*[A-Z0-9])\w{20,}"
+    r"\b(?:hf_|api_org_|gh[pousr]_|github_pat_|wandb_v1_)(?=\w{0,40}[A-Za-z0-9]{20}|[A-Z_]{20})\w{20,}"
     r"|\bsk-[\w-]{20,}|\b(?:AKIA|ASIA)[A-Z0-9]{16}\b"
 )
 _NAME = re.compile(

@@ -12,7 +12,7 @@ from greenflag.preflight.reading.world import CHANNELS, World
 if TYPE_CHECKING:
     from greenflag.jobs.job import Job
     from greenflag.preflight.launchers import Launch
-    from greenflag.preflight.reading.program import Program
+    from greenflag.preflight.reading.program import Command, Program
     from greenflag.targets.target import Target
 
 
@@ -23,6 +23,8 @@ class Subject:
     world: World
     program: Program
     launch: Launch | None = None
+    started: tuple[Subject, Command] | None = None
+    """The job whose command starts this script, and that command."""
 
     @property
     def target(self) -> Target:
@@ -31,6 +33,8 @@ class Subject:
     @property
     def as_is(self) -> bool:
         """Whether it is judged without the repairs of `greenflag run`."""
+        if self.started:
+            return self.started[0].as_is
         return self.job.is_notebook or self.launch is not None
 
     def location(self, value: Any) -> str | None:
@@ -43,6 +47,8 @@ class Subject:
             # An estimator's S3 inputs are often made by the very notebook that is being read.
             if source is None or (self.launch and "://" in source):
                 return None
+            if os.path.isfile(source):  # It arrives as a folder that holds it.
+                return source if rest in ("", os.path.basename(source)) else None
             return f"{source}/{rest}".rstrip("/") if rest else source
         if os.path.isabs(text) and self.job.platform != "local":
             return None

@@ -9,6 +9,8 @@ import re
 from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any
 
+from packaging.specifiers import SpecifierSet
+
 from greenflag.jobs.job import Job
 from greenflag.preflight.reading.program import Program
 from greenflag.preflight.reading.reader import read_program
@@ -16,6 +18,7 @@ from greenflag.preflight.reading.sources import Source
 from greenflag.preflight.reading.values import SOME_TEXT, UNKNOWN
 from greenflag.preflight.reading.world import CHANNELS, MODEL_DIR, Sent, World
 from greenflag.preflight.secrets import is_secret_name
+from greenflag.targets.packages import Package
 from greenflag.targets.resolve import find_target
 from greenflag.targets.target import Target
 
@@ -73,11 +76,22 @@ def read_in(source: Source, world: World) -> tuple[World, Program]:
     target = world.target
     for command in program.commands:
         span = command.site.span
-        target = target.after_command(command.text, path=span.path, line=span.line, cell=span.cell)
+        after = target.after_command(command.text, path=span.path, line=span.line, cell=span.cell)
+        target = after if command.site.certain else _perhaps(target, after)
     if target is world.target:
         return world, program
     world = dataclasses.replace(world, target=target)
     return world, read_program(source, world)
+
+
+def _perhaps(before: Target, after: Target) -> Target:
+    """A command that may not run leaves unknown the version of whatever it would replace."""
+    changed = [name for name in before.packages if before.describe(name) != after.describe(name)]
+    if not changed:
+        return after
+    return dataclasses.replace(
+        after, packages={**after.packages, **dict.fromkeys(changed, Package(SpecifierSet()))}
+    )
 
 
 def this_process(name: str) -> Any:

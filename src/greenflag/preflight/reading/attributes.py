@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from greenflag.preflight.reading import facts, imports, pure
@@ -58,9 +59,7 @@ def get_attribute(reader: Reader, owner: Any, name: str, node: ast.AST) -> Any:
         present = [option for option in owner.options if option is not None]
         if len(present) == 1:
             return reader.flow.perhaps(lambda: get_attribute(reader, present[0], name, node))
-        return reader.flow.fork(
-            *(lambda each=each: get_attribute(reader, each, name, node) for each in present)
-        )  # type: ignore[misc]
+        return reader.flow.fork(*(partial(get_attribute, reader, each, name, node) for each in present))
     if isinstance(owner, facts.PythonVersion) and name in ("major", "minor"):
         return owner[name == "minor"]
     if pure.is_property(owner, name):
@@ -99,7 +98,7 @@ def set_attribute(reader: Reader, owner: Any, target: ast.Attribute, value: Any)
         write(reader.patched, f"{owner.name}.{name}", value)
     elif isinstance(owner, Either):
         for option in owner.options:
-            reader.flow.perhaps(lambda each=option: set_attribute(reader, each, target, value))  # type: ignore[misc]
+            reader.flow.perhaps(partial(set_attribute, reader, option, target, value))
 
 
 def _of_library(reader: Reader, owner: Symbol, name: str, node: ast.AST) -> Any:

@@ -135,7 +135,7 @@ def _instantiate(reader: Reader, kind: Class, passed: Passed) -> Any:
         return Parser(reader.site(passed.node), unknown=f"{kind.name} is a parser of the script's own")
     if isinstance(initialise := kind.member("__init__"), Function):
         call_value(reader, Bound(initialise, (instance,)), passed)
-    elif any(each.is_dataclass for each in kind.lineage()):
+    elif any(each.is_dataclass for each in kind.lineage):
         _fill_fields(reader, instance, kind, passed)
     else:
         _set_up_base(reader, instance, passed)

@@ -120,7 +120,8 @@ def _fill(
 ) -> tuple[tuple[Any, ...] | None, set[str]]:
     from greenflag.preflight.reading.calls import call_value
 
-    results, claimed = [], set()
+    results = []
+    claimed: set[str] = set()
     for kind in parser.dataclasses or ():
         if not isinstance(kind, Class | Ref):
             return None, set()

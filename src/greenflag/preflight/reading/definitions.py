@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from greenflag.preflight.reading.handover import freeze
@@ -41,7 +42,7 @@ def define_function(reader: Reader, node: FunctionNode) -> Any:
         elif isinstance(result, Function) and not path.startswith(_TRANSPARENT):
             result.wrapped = True
             if path.endswith((".command()", ".callback()", ".command")) and not path.startswith("click."):
-                reader.flow.perhaps(lambda each=result, at=written: reader.call(each, at))  # type: ignore[misc]
+                reader.flow.perhaps(partial(reader.call, result, written))
     return result
 
 

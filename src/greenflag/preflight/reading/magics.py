@@ -11,7 +11,7 @@ _PYTHON_CELLS = ("time", "timeit", "capture", "prun", "px", "memit", "wandb")
 _AUTOMAGIC = re.compile(
     r"(pip3?|conda|mamba|uv|cd|ls|ll|pwd|mkdir|rm|cp|mv|cat|env|run|load_ext|matplotlib)\s+(?![=(\[,]|\S=)\S"
 )
-_ESCAPED = re.compile(r"(\s*)((?:[\w.,()\[\] ]+=\s*)?)(!!?|%(?=[A-Za-z]))(.*)", re.DOTALL)
+_ESCAPED = re.compile(r"(\s*)(?=\S)((?:[\w.,()\[\] ]{1,200}=\s*)?)(!!?|%(?=[A-Za-z]))(.*)", re.DOTALL)
 _HELP = re.compile(r"(\s*)(\?{1,2}[\w.*%]+|[\w.*%]+\?{1,2}|\?)\s*")
 _TOKEN = re.compile(r"""\\.|\"\"\"|'''|["'#()\[\]{}]""")
 

@@ -169,7 +169,7 @@ def _exec(reader: Reader, passed: Passed) -> Any:
     for name in [name for name, value in variables.items() if not isinstance(value, Symbol)]:
         if not name.startswith("__"):
             reader.bind(name, UNKNOWN)
-    reader.program.gaps.append(("the code that is given to exec", reader.cell.span(passed.node)))
+    reader.program.gaps.append(("The code that is given to exec.", reader.cell.span(passed.node)))
 
 
 @models("builtins.super")

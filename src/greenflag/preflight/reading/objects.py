@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -127,11 +128,10 @@ class Class(Symbol):
     own_fields: dict[str, Field] = field(default_factory=dict)
     is_dataclass: bool = False
 
+    @cached_property
     def lineage(self) -> list[Class]:
         """This class and those of the user's that it inherits from, nearest first."""
-        inherited = [
-            each for parent in self.parents if isinstance(parent, Class) for each in parent.lineage()
-        ]
+        inherited = [each for parent in self.parents if isinstance(parent, Class) for each in parent.lineage]
         return [self, *reversed(dict.fromkeys(reversed(inherited)))]
 
     @property
@@ -140,22 +140,22 @@ class Class(Symbol):
         return list(dict.fromkeys(self._bases()))
 
     def _bases(self) -> Iterator[str]:
-        for parent in (parent for each in self.lineage() for parent in each.parents):
+        for parent in (parent for each in self.lineage for parent in each.parents):
             name = parent.path if isinstance(parent, Symbol) else "?"
             if not isinstance(parent, Class) and not name.startswith(("builtins.object", "abc.", "typing.")):
                 yield name
 
     @property
     def methods(self) -> dict[str, FunctionNode]:
-        members = {name: value for each in reversed(self.lineage()) for name, value in each.slots.items()}
+        members = {name: value for each in reversed(self.lineage) for name, value in each.slots.items()}
         return {name: value.node for name, value in members.items() if isinstance(value, Function)}
 
     @property
     def fields(self) -> dict[str, Field]:
-        return {name: own for each in reversed(self.lineage()) for name, own in each.own_fields.items()}
+        return {name: own for each in reversed(self.lineage) for name, own in each.own_fields.items()}
 
     def member(self, name: str, after: Class | None = None) -> Any:
-        lineage = self.lineage()
+        lineage = self.lineage
         start = lineage.index(after) + 1 if after in lineage and after else 0
         return next((each.slots[name] for each in lineage[start:] if name in each.slots), MISSING)
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from pathlib import Path
@@ -69,8 +70,10 @@ class Use:
 class Command:
     text: str
     site: Site
-    order: int = 0
+    order: int
     """How many calls came before it."""
+    folder: Path | None
+    variable: Callable[[str], Any]
 
 
 @dataclass(frozen=True)

@@ -15,57 +15,16 @@ from greenflag.preflight.reading.values import UNKNOWN, Slots, Symbol
 MAX_SIZE = 10_000
 ATOMS = (str, bytes, int, float, type(None), PurePath, Version, range, slice)
 
-_TEXT_METHODS = frozenset(
-    [
-        "capitalize",
-        "casefold",
-        "count",
-        "endswith",
-        "find",
-        "index",
-        "isalnum",
-        "isalpha",
-        "isdecimal",
-        "isdigit",
-        "islower",
-        "isnumeric",
-        "isspace",
-        "isupper",
-        "join",
-        "lower",
-        "lstrip",
-        "partition",
-        "removeprefix",
-        "removesuffix",
-        "replace",
-        "rfind",
-        "rpartition",
-        "rsplit",
-        "rstrip",
-        "split",
-        "splitlines",
-        "startswith",
-        "strip",
-        "title",
-        "upper",
-    ]
+_TEXT_METHODS = (
+    *("capitalize", "casefold", "count", "endswith", "find", "index", "isalnum", "isalpha"),
+    *("isdecimal", "isdigit", "islower", "isnumeric", "isspace", "isupper", "join", "lower"),
+    *("lstrip", "partition", "removeprefix", "removesuffix", "replace", "rfind", "rpartition", "rsplit"),
+    *("rstrip", "split", "splitlines", "startswith", "strip", "title", "upper"),
 )
 _PATH_METHODS = frozenset(("as_posix", "is_absolute", "joinpath", "with_name", "with_suffix"))
-_PROPERTIES = frozenset(
-    [
-        "base_version",
-        "major",
-        "micro",
-        "minor",
-        "name",
-        "parent",
-        "parents",
-        "parts",
-        "public",
-        "release",
-        "stem",
-        "suffix",
-    ]
+_PROPERTIES = (
+    *("base_version", "major", "micro", "minor", "name", "parent", "parents", "parts"),
+    *("public", "release", "stem", "suffix"),
 )
 
 
@@ -149,4 +108,9 @@ def method(value: Any, name: str) -> Callable[..., Any] | None:
     allowed = (
         _TEXT_METHODS if isinstance(value, str) else _PATH_METHODS if isinstance(value, PurePath) else ()
     )
+    if name in ("join", "replace") and name in allowed:
+        # The result may be as long as the product of the lengths.
+        return lambda *args: (
+            UNKNOWN if len(value) * len(str(args)) > 20 * MAX_SIZE else getattr(value, name)(*args)
+        )
     return getattr(value, name) if name in allowed else None

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import ast
 import builtins
-from collections.abc import Iterator, Sequence
+import os
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
+from greenflag.errors import GreenflagError
 from greenflag.preflight.reading import expressions, statements
 from greenflag.preflight.reading.calls import call_value
 from greenflag.preflight.reading.command_line import initial_argv
@@ -28,13 +30,21 @@ class OutOfSteps(Exception):
     """The script takes more reading than a check allows."""
 
 
-def read_program(source: Source, world: World) -> Program:
+def read_program(source: Source, world: World, written_files: Mapping[Path, Source] | None = None) -> Program:
     reader = Reader(source, world)
+    reader.program.written_files.update(written_files or {})
     try:
         with suppress(Leave):
             reader.run_source(source, reader.scope)
     except (OutOfSteps, RecursionError):
-        reader.program.gaps.append(("the rest of the script, which is too long or too deep to follow", None))
+        reader.program.gaps.append(("The rest of the script, which is too long or too deep to follow.", None))
+    except GreenflagError:
+        raise
+    except Exception as problem:
+        # Code that surprises the reader must not block a healthy job.
+        if os.environ.get("GREENFLAG_DEBUG"):
+            raise
+        reader.program.gaps.append((f"The rest of the script ({type(problem).__name__} in greenflag).", None))
     reader.program.replaced.update(reader.patched)
     # A job is launched in order to train, so an early return that would skip all training is not taken.
     if training := reader.program.calls_to(*_TRAINING):

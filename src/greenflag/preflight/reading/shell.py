@@ -9,7 +9,7 @@ import shlex
 from pathlib import Path, PurePath
 from typing import TYPE_CHECKING, Any
 
-from greenflag.preflight.reading import containers, imports
+from greenflag.preflight.reading import containers, environment, imports
 from greenflag.preflight.reading.magics import Magic
 from greenflag.preflight.reading.objects import OPEN, Passed
 from greenflag.preflight.reading.program import Command
@@ -55,7 +55,11 @@ def run_process(reader: Reader, passed: Passed) -> Any:
         command = shlex.join(
             str(word) if isinstance(word, str | int | PurePath) else "$UNKNOWN" for word in words
         )
+    folder = reader.folder
+    if passed.keywords.keys() & {"cwd", "env"}:
+        reader.folder = None
     _record(reader, command, passed)
+    reader.folder = folder
     return NotImplemented
 
 
@@ -73,20 +77,23 @@ def _filled(reader: Reader, text: str) -> str:
 
 
 def _record(reader: Reader, text: str, passed: Passed, line: int | None = None) -> None:
+    reader.step()
     site = reader.site(passed.node)
     if line is not None:
         site = dataclasses.replace(site, line=line)
     if re.search(r"\b(git clone|unzip|tar|wget|curl|cp|gdown)\b", text):
         reader.unread_folders = True
-    reader.program.commands.append(Command(text, site, len(reader.program.calls)))
+    reader.program.commands.append(
+        Command(text, site, len(reader.program.calls), reader.folder, environment.snapshot(reader))
+    )
 
 
 def _run_cell_magic(reader: Reader, magic: Magic, text: str, passed: Passed) -> None:
     body = magic.body or ""
     if magic.name in ("bash", "sh", "shell", "system", "!") or (magic.name, text) == ("script", "bash"):
-        for offset, line in enumerate(body.split("\n"), 1):
-            if line.strip() and not line.lstrip().startswith("#"):
-                _record(reader, line.strip(), passed, magic.line + offset)
+        for line in re.finditer(r"(?m)^[ \t]*([^#\s](?:\\\n|.)*)", body):
+            number = magic.line + 1 + body.count("\n", 0, line.start())
+            _record(reader, line[1].replace("\\\n", " "), passed, number)
     elif magic.name in ("writefile", "file") and text and reader.folder:
         path = Path(os.path.normpath(reader.folder / text.split()[-1].strip("'\"")))
         if path.suffix == ".py":
@@ -103,4 +110,4 @@ def _run_file(reader: Reader, text: str, passed: Passed) -> None:
     if source and all(source.path != each.path for each in reader.program.sources):
         reader.run_source(source, reader.scope)
     else:
-        reader.program.gaps.append(("what %run starts", reader.cell.span(passed.node)))
+        reader.program.gaps.append(("What %run starts.", reader.cell.span(passed.node)))

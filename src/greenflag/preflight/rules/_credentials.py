@@ -24,12 +24,23 @@ def is_set(at: Call, *names: str) -> bool | None:
 
 
 def earlier(subject: Subject, at: Call, *patterns: str) -> list[Call]:
-    return [call for call in subject.program.calls_to(*patterns) if call.order < at.order]
+    return [call for call in subject.program.calls_to(*patterns) if call.order < at.order] + _outside(
+        subject, patterns
+    )
+
+
+def _outside(subject: Subject, patterns: tuple[str, ...]) -> list[Call]:
+    """What a notebook did before it started this script."""
+    if subject.started is None:
+        return []
+    outer, command = subject.started
+    return [call for call in outer.program.calls_to(*patterns) if call.order < command.order]
 
 
 def ran_earlier(subject: Subject, at: Call, pattern: str) -> bool:
-    commands = subject.program.commands
-    return any(re.search(pattern, command.text) for command in commands if command.order <= at.order)
+    commands = [command for command in subject.program.commands if command.order <= at.order]
+    commands += subject.started[0].program.commands if subject.started else ()
+    return any(re.search(pattern, command.text[:1000]) for command in commands)
 
 
 def is_protected(subject: Subject, at: Call) -> bool:

@@ -98,8 +98,8 @@ def _metric_name(trainer: Trainer, metric: str) -> Reports:
         is_sure = trainer.trains and trainer.setting("save_strategy", "steps") != "no" and _evaluates(trainer)
         yield (error if is_sure else warning)(
             span,
-            f"metric_for_best_model is eval_{name}, but evaluation reports only {', '.join(['loss', *names])}, "
-            "so the first one ends in KeyError.",
+            f"metric_for_best_model is eval_{name}, but evaluation reports only "
+            f"{', '.join(['loss', *names])}, so the first one ends in KeyError.",
             help=f"return {name!r} from compute_metrics, or name one of those",
         )
 

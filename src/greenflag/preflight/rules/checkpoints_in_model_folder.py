@@ -36,6 +36,6 @@ def checkpoints_in_model_folder(subject: Subject) -> Reports:
             yield warning(
                 trainer.span_of("output_dir"),
                 "output_dir is in SM_MODEL_DIR, so SageMaker packs every checkpoint into model.tar.gz.",
-                help='point output_dir at "/opt/ml/checkpoints", and save only the final model to SM_MODEL_DIR',
+                help='set output_dir="/opt/ml/checkpoints", and save only the final model to SM_MODEL_DIR',
                 repaired=True,
             )

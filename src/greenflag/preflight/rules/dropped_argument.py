@@ -2,6 +2,8 @@ from __future__ import annotations
 
 import ast
 import re
+import tempfile
+from pathlib import Path
 
 from greenflag.preflight.reading.command_line import Parse
 from greenflag.preflight.reading.world import Sent
@@ -41,7 +43,7 @@ def dropped_argument(subject: Subject) -> Reports:
     # What a strict parser refuses belongs to unknown-argument.
     if not loose or any(parse.strict and not parse.unknown for parse in parses):
         return
-    readers = Readers([str(source.path) for source in program.sources], str(subject.job.script.parent))
+    readers = _readers(subject)
     reason = _doubt(subject, parses)
     for sent in loose:
         variable = "SM_HP_" + re.sub(r"\W", "_", sent.name).upper()
@@ -53,6 +55,18 @@ def dropped_argument(subject: Subject) -> Reports:
             )
         else:
             yield _dropped(subject, sent, is_sure=readers.imports_are_inert())
+
+
+def _readers(subject: Subject) -> Readers:
+    """The runtime's own judgement of the source, so that the check and the guard in `run` agree."""
+    sources = subject.program.sources
+    with tempfile.TemporaryDirectory() as folder:
+        files = [source.path for source in sources if not source.is_notebook]
+        cells = (cell for source in sources if source.is_notebook for cell in source.cells)
+        for index, cell in enumerate(cells):
+            files.append(Path(folder, f"{index}.py"))
+            files[-1].write_text(cell.code, "utf-8", "replace")
+        return Readers(map(str, files), str(subject.job.script.parent))
 
 
 def _doubt(subject: Subject, parses: list[Parse]) -> str:
@@ -80,7 +94,7 @@ def _dropped(subject: Subject, sent: Sent, *, is_sure: bool) -> Report:
     why = "no parser in the script declares it" if parses else "the script never reads its command line"
     # A library that we know nothing about could have a parser of its own.
     return (error if is_sure else warning)(
-        sent.span or (parses[0].site.span if parses else subject.program.sources[0].cells[0].line_span(1)),
+        sent.span or (parses[0].site.span if parses else None),
         f"The job sends {sent.flag}, but {why}, so the value is silently dropped.",
         help=f"declare {sent.flag} in the script, or stop sending it",
     )

@@ -33,7 +33,7 @@ def early_stopping_mismatch(subject: Subject) -> Reports:
             for needed, remedy in _lacking(subject, trainer):
                 yield (error if trainer.trains and (not is_stock or callback.site.certain) else warning)(
                     callback.span if is_stock else trainer.call.span,
-                    f"EarlyStoppingCallback needs {needed}, so training stops with AssertionError as it starts.",
+                    f"EarlyStoppingCallback needs {needed}, so training stops with AssertionError.",
                     help=remedy,
                 )
 

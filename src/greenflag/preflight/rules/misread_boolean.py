@@ -50,10 +50,12 @@ def misread_boolean(subject: Subject) -> Reports:
 def _at_the_parser(subject: Subject, parse: Parse, match: Match, word: str) -> Reports:
     sent, option = match.sent, match.option
     report = error if parse.site.certain else warning
-    matters = subject.job.platform == "sagemaker"
-    if option.type_name == "bool" and word.lower() in _FALSE and (matters or word.lower() not in _RESPELT):
+    matters = subject.job.platform == "sagemaker" and not subject.started
+    # The arguments of a script that the job starts itself pass by `run`.
+    is_respelt = word.lower() in _RESPELT and not subject.started
+    if option.type_name == "bool" and word.lower() in _FALSE and (matters or not is_respelt):
         message = f"The job sends {sent.name} {word}, and type=bool reads any text as true."
-        yield report(option.site.span, message, help=_REMEDY, repaired=word.lower() in _RESPELT)
+        yield report(option.site.span, message, help=_REMEDY, repaired=is_respelt)
     elif option.most == 0 and isinstance(sent.value, bool) and matters:
         exits = parse.strict and all(each.flags for each in parse.options)
         if subject.launch and exits:

@@ -65,7 +65,7 @@ def missing_channel(subject: Subject) -> Reports:
             if not is_sent and is_read and subject.job.platform == "sagemaker" and call.site.sure("OSError"):
                 message = f"The script reads {named[0]}, but {sends}."
                 yield error(call.span, message, help=_remedy(subject, named[1]))
-    for name, source in subject.job.data.items() if not subject.launch else ():
+    for name, source in subject.job.data.items() if not (subject.launch or subject.started) else ():
         if (
             "://" not in source
             and not os.path.exists(source)

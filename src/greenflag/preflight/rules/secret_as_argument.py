@@ -29,6 +29,8 @@ def secret_as_argument(subject: Subject) -> Reports:
     A secret in `[env]`, or in an estimator's `environment`, is stored with the job too, and is a warning.
     Findings never show the value.
     """
+    if subject.started:  # These arguments are never stored with the job.
+        return
     declared = {match.sent.flag: match.option.site.span for _, match in matches(subject)}
     where = "SageMaker stores it with the job and prints it in the log"
     if subject.job.platform != "sagemaker":

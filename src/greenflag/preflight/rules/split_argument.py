@@ -41,7 +41,8 @@ def split_argument(subject: Subject) -> Reports:
             yield refusal(
                 parse.site,
                 sent.span or (option.site.span if option else parse.site.span),
-                f"The job sends {quoted(sent, ' '.join(words))} {place}, which the parser has no room for, {fate}.",
+                f"The job sends {quoted(sent, ' '.join(words))} {place}, which the parser "
+                f"has no room for, {fate}.",
                 'declare the option with nargs="+", or send one value' if sent.flag else "leave it out",
             )
     if (shell := uses_shell(subject)) is False:
@@ -51,7 +52,8 @@ def split_argument(subject: Subject) -> Reports:
         if sent.span and sent.words and (fault := _fault(sent, takes_many=sent in lists)):
             yield (error if shell else warning)(
                 sent.span,
-                f"SageMaker puts {sent.name} on a shell line unquoted, and {quoted(sent, sent.words[0])} {fault}.",
+                f"SageMaker puts {sent.name} on a shell line unquoted, and "
+                f"{quoted(sent, sent.words[0])} {fault}.",
                 help="use a value without spaces or shell characters, or wrap it in shlex.quote()",
                 repaired=True,
             )

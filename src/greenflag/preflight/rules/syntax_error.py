@@ -40,7 +40,11 @@ def syntax_error(subject: Subject) -> Reports:
             else:
                 # A person runs a launching notebook, and may skip a cell.
                 report = warning if source in launching or source in subject.program.unsure_sources else error
-                yield report(span, f"This is not valid Python: {cell.error.msg}.", help="correct the syntax")
+                yield report(
+                    span,
+                    f"This is not valid Python: {cell.error.msg.rstrip('?.')}.",
+                    help="correct the syntax",
+                )
 
 
 def _is_newer_python(cell: Cell) -> bool:

@@ -74,13 +74,13 @@ def tracker_without_credentials(subject: Subject) -> Reports:
             if not is_protected:
                 yield unchecked(f"Whether {start.name} has a key or is offline.", start.span)
             continue
-        lack = f"has no {tracker.key}" if is_online else "has no internet"
+        lack = f"the job has no {tracker.key if is_online else 'internet'}"
         remedy = f'set {tracker.switch}, or turn it off with report_to="none"'
         remedy = f'add secrets = ["{tracker.key}"], {remedy}' if is_online else remedy
         if is_protected:
-            yield warning(start.span, f"{start.why}, and {lack}, so it will record offline.", help=remedy)
+            yield warning(start.span, f"{start.why}, and {lack}, so it records offline.", help=remedy)
         else:
-            message = f"{start.why}, and {lack}, so the job dies when it starts."
+            message = f"{start.why}, and {lack}, so it dies there."
             yield (error if start.is_sure else warning)(start.span, message, help=remedy, repaired=True)
 
 
@@ -109,9 +109,7 @@ def _starts(subject: Subject) -> Iterator[_Start]:
                 )
             # transformers leaves Comet out of "all" when it has no key.
             elif on.everything and name != "comet_ml" and target.provides(name):
-                why = (
-                    f"{target.describe('transformers')} turns on every installed tracker. {name} is installed"
-                )
+                why = f"{target.describe('transformers')} turns on {name} because it is installed"
                 releases = target.releases("transformers")
                 if name == "wandb" or any(name in (each.choices("report_to") or ()) for each in releases):
                     yield _Start(name, at, trainer.span_of("report_to"), why, at.site.certain)

@@ -63,12 +63,18 @@ def _hub_login(subject: Subject, call: Call) -> Reports:
     elif not has_token:
         message = f"{call.method}() waits for a person to log in to the Hub, and the job has no HF_TOKEN."
         yield report(call.span, message, help='add secrets = ["HF_TOKEN"]')
-    elif not credentials.is_protected(subject, call) and call.method == "interpreter_login":
-        if subject.target.satisfies("huggingface-hub", "<1") and call.get("new_session") is not False:
-            message = f"{subject.target.describe('huggingface-hub')} asks for a token even when it has one."
-            yield report(
-                call.span, message, help="remove the call; HF_TOKEN is used without it", repaired=True
-            )
+    elif _asks_anyway(subject, call):
+        message = f"{subject.target.describe('huggingface-hub')} asks for a token even when it has one."
+        yield report(call.span, message, help="remove the call; HF_TOKEN is used without it", repaired=True)
+
+
+def _asks_anyway(subject: Subject, call: Call) -> bool:
+    """In a notebook, the old login only shows a widget and carries on."""
+    on_terminal = call.method == "interpreter_login" or (
+        call.method == "login" and not subject.job.is_notebook
+    )
+    is_old = subject.target.satisfies("huggingface-hub", "<1") and call.get("new_session") is not False
+    return bool(on_terminal and is_old and not credentials.is_protected(subject, call))
 
 
 def _pushes(subject: Subject) -> Reports:

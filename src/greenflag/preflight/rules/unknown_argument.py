@@ -13,7 +13,8 @@ def unknown_argument(subject: Subject) -> Reports:
 
     `parse_args` and HfArgumentParser stop at a flag that they do not know, and every argparse parser stops
     at a prefix that fits several flags. HfArgumentParser knows the TrainingArguments of the target's own
-    release, and takes dashed spellings only from transformers 4.46.
+    release, and takes dashed spellings only from transformers 4.46. In a notebook, a strict parser meets
+    the kernel's own `-f` flag.
 
     Bad:
 
@@ -26,6 +27,10 @@ def unknown_argument(subject: Subject) -> Reports:
     for parse in subject.program.parses:
         if parse.unknown:
             continue
+        takes_kernel_file = any(flag.startswith("-f") for option in parse.options for flag in option.flags)
+        if subject.job.is_notebook and parse.strict and not takes_kernel_file:
+            message = "A kernel's command line is `-f kernel.json`, which this parser refuses."
+            yield refusal(parse.site, parse.site.span, message, "call parse_known_args()", repaired=True)
         for sent, flags in parse.ambiguous:
             message = (
                 f"The job sends {sent.flag}, which could mean {' or '.join(flags[:4])}, so the script exits."

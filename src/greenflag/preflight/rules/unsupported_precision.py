@@ -54,7 +54,7 @@ def _settings(subject: Subject, arguments: Call) -> Reports:
         if machine.gpus == 0:
             refusing = {"fp16": ["<4.41"], "tf32": [">=0"]}.get(name, ["<4.41", ">=4.56"])
             if any(target.satisfies("transformers", bound) for bound in refusing):
-                message = f"{name} needs a GPU, and {machine.name} has none, so TrainingArguments raises ValueError."
+                message = f"{name} needs a GPU, and {machine.name} has none, so this raises ValueError."
                 yield report(
                     span,
                     message,

@@ -36,7 +36,7 @@ def unusable_tracker(subject: Subject) -> Reports:
         )
         for name in on.named if on else ():
             if known and name not in known:
-                message = f"{target.describe('transformers')} has no tracker called {name!r}, so Trainer raises ValueError."
+                message = f"Trainer knows no tracker called {name!r} in {target.describe('transformers')}."
                 yield report(span, message, help=suggest(name, sorted({*known, "none"})))
             elif all(target.provides(module) is False for module in _MODULES.get(name, (name,))):
                 message = f"report_to asks for {name}, which {target.name} does not have."
@@ -61,5 +61,5 @@ def _stores(subject: Subject, trainer: Trainer, names: set[str]) -> Reports:
     if "trackio" in names and target.has("trackio") and target.satisfies("transformers", ">=4.57,<5.4"):
         is_on_hub = isinstance(trainer.setting("trackio_space_id", "trackio"), str)
         if is_on_hub and credentials.has_hub_token(subject, at) is False:
-            message = f"With {target.describe('transformers')}, trackio logs to a Space, and the job has no HF_TOKEN."
+            message = "With this release, trackio logs to a Space on the Hub, and the job has no HF_TOKEN."
             yield warning(span, message, help="set trackio_space_id=None to log locally")

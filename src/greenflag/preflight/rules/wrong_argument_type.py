@@ -37,7 +37,7 @@ def wrong_argument_type(subject: Subject) -> Reports:
         for word in match.words or () if match.option.most != 0 else ():
             if wanted := _wanted(match, word):
                 sent, option = match.sent, match.option
-                message = f"{option.label} takes {wanted}, and the job sends {quoted(sent, word)}, so the script exits."
+                message = f"{option.label} takes {wanted}, so it refuses {quoted(sent, word)}."
                 yield refusal(parse.site, sent.span or option.site.span, message, f"send {wanted}")
                 break
     for trainer in trainers(subject):
@@ -46,7 +46,7 @@ def wrong_argument_type(subject: Subject) -> Reports:
             if isinstance(value, SentText) and trainer.arguments and not trainer.arguments.parsed:
                 yield error(
                     trainer.span_of(name),
-                    f"{name} gets {value.option.label} as text, not as a number, so training stops with TypeError.",
+                    f"{name} gets {value.option.label} as text, so training stops with TypeError.",
                     help=f"declare {value.option.label} with type={kind}",
                 )
 
