@@ -121,6 +121,7 @@ HF_SCRIPT = """
     class Model:
         name: str = field(metadata={"aliases": ["--model"]})
         fast: bool = True
+        tags: str = field(default="", metadata={"nargs": "+"})
         layers: Optional[List[int]] = None
 
     @dataclass
@@ -141,7 +142,7 @@ HF_SCRIPT = """
     ("on", "args", "expected"),
     [
         (NEW, {"no_fast": True, "layers": [1, 2], "alpha": 1, "fp16": False, "report_to": "none"}, []),
-        (NEW, {"num-train-epochs": 2}, []),
+        (NEW, {"num-train-epochs": 2, "tags": ["a", "b"]}, []),
         (OLD, {"num-train-epochs": 2}, ["unknown-argument"]),
         (OLD, {"evaluation_strategy": "no"}, []),
         (NEW, {"evaluation_strategy": "no"}, ["unknown-argument"]),

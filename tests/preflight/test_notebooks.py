@@ -71,9 +71,11 @@ OLD_KEYWORD = "from transformers import TrainingArguments\nTrainingArguments('o'
         ("V = '4.40.2'\n%pip install transformers=={V}", True),
         ("%%bash\npip install \\\n transformers==4.40.2", True),
         (
-            "import subprocess, sys\nsubprocess.run([sys.executable, '-m', 'pip', 'install', 'transformers==4.40.2'])",
+            "import subprocess, sys\n"
+            "subprocess.run([sys.executable, '-m', 'pip', 'install', 'transformers==4.40.2'])",
             True,
         ),
+        ("get_ipython().run_line_magic('pip', 'install transformers==4.40.2')", True),
         ("if False:\n    !pip install transformers==4.40.2", False),
         ("import os\nif os.path.exists('x'):\n    !pip install transformers==4.40.2", True),
     ],

@@ -13,9 +13,12 @@ SURE = [
     "import builtins\nbuiltins.input()",
     "ASK = True\nif ASK:\n    input()",
     "class C:\n    ask = True\nif C.ask:\n    input()",
-    "class A:\n    def go(self):\n        self.ask()\nclass B(A):\n    def ask(self):\n        input()\nB().go()",
-    "class A:\n    def __init__(self, x):\n        self.x = x\nclass B(A):\n    def __init__(self):\n        super().__init__(3)\nif B().x == 3:\n    input()",
-    "from dataclasses import dataclass, field\n@dataclass\nclass C:\n    a: int = 1\n    b: bool = field(default=True)\nif C(2).b and C(2).a == 2:\n    input()",
+    "class A:\n    def go(self):\n        self.ask()\nclass B(A):\n    def ask(self):\n"
+    "        input()\nB().go()",
+    "class A:\n    def __init__(self, x):\n        self.x = x\nclass B(A):\n    def __init__(self):\n"
+    "        super().__init__(3)\nif B().x == 3:\n    input()",
+    "from dataclasses import dataclass, field\n@dataclass\nclass C:\n    a: int = 1\n"
+    "    b: bool = field(default=True)\nif C(2).b and C(2).a == 2:\n    input()",
     "def outer(flag):\n    def inner():\n        if flag:\n            input()\n    return inner\nouter(1)()",
     "def f(*args, **options):\n    if options['a'] and args[1]:\n        input()\nf(0, 1, **dict(a=1))",
     "d = {'a': 0}\nd.update(a=1)\nd |= {'b': 2}\nif {**d}['a'] + d.get('b') == 3:\n    input()",
@@ -29,19 +32,26 @@ SURE = [
     "import functools\nfunctools.partial(input, 'x')()",
     "def twice(f):\n    def g():\n        f()\n    return g\n@twice\ndef h():\n    input()\nh()",
     "import click\n@click.command()\ndef main(name):\n    input()\nmain()",
+    "import functools\ndef deco(f):\n    @functools.wraps(f)\n    def g():\n        f()\n"
+    "    return g\n@deco\ndef h():\n    input()\nh()",
+    "import os\ndef f():\n    input()\nif os.path.exists('x'):\n    f()\nf()",
     "import fire\ndef main():\n    input()\nfire.Fire(main)",
     "try:\n    input()\nexcept ValueError:\n    pass",
     "try:\n    input()\nexcept Exception:\n    raise",
     "import sys\ntry:\n    input()\nexcept EOFError:\n    sys.exit(1)",
     "try:\n    import wandb\nexcept ImportError:\n    input()",
-    "import transformers\nfrom packaging import version\nif version.parse(transformers.__version__) < version.parse('4.41'):\n    input()",
-    "import transformers\nif tuple(map(int, transformers.__version__.split('.')[:2])) == (4, 36):\n    input()",
+    "import transformers\nfrom packaging import version\n"
+    "if version.parse(transformers.__version__) < version.parse('4.41'):\n    input()",
+    "import transformers\nif tuple(map(int, transformers.__version__.split('.')[:2])) == (4, 36):\n"
+    "    input()",
     "from importlib.metadata import version\nif version('transformers').startswith('4.'):\n    input()",
-    "import inspect\nfrom transformers import Trainer\nif 'tokenizer' in inspect.signature(Trainer.__init__).parameters:\n    input()",
+    "import inspect\nfrom transformers import Trainer\n"
+    "if 'tokenizer' in inspect.signature(Trainer.__init__).parameters:\n    input()",
     "import sys\nif sys.version_info >= (3, 10) and sys.version_info.minor < 11:\n    input()",
     "import os\nif os.environ.get('ASK', 'yes') == 'yes':\n    input()",
     "match 'b':\n    case 'a':\n        pass\n    case 'b' | 'c':\n        input()",
-    "import os\nfrom transformers import Trainer\ndef main():\n    if not os.path.exists('d'):\n        return\n    input()\n    Trainer().train()\nmain()",
+    "import os\nfrom transformers import Trainer\ndef main():\n    if not os.path.exists('d'):\n"
+    "        return\n    input()\n    Trainer().train()\nmain()",
 ]
 PERHAPS = [
     "import os\nif os.path.exists('x'):\n    input()",
@@ -49,7 +59,8 @@ PERHAPS = [
     "import os\ndef f():\n    if os.path.exists('x'):\n        return\n    input()\nf()",
     "import glob\nfor name in glob.glob('*'):\n    input()",
     "import os\nx = False\nif os.path.exists('x'):\n    x = True\nif x:\n    input()",
-    "import os\nd = {'ask': True}\ndef f():\n    if os.path.exists('x'):\n        return\n    d['ask'] = False\nf()\nif not d['ask']:\n    input()",
+    "import os\nd = {'ask': True}\ndef f():\n    if os.path.exists('x'):\n        return\n"
+    "    d['ask'] = False\nf()\nif not d['ask']:\n    input()",
     "import json\nd = {'ask': True}\nd.update(json.load(open('x')))\nif d['ask']:\n    input()",
     "import os\nfor name in ['a', 'b']:\n    if os.path.exists(name):\n        break\nelse:\n    input()",
     "n = 0\nfor i in range(1000):\n    n += 1\n    if n == 500:\n        input()",
@@ -60,7 +71,8 @@ PERHAPS = [
     "import click\n@click.command()\ndef main(ask=True):\n    if ask:\n        input()\nmain()",
     "from pydantic import BaseSettings\nclass S(BaseSettings):\n    ask = True\nif S().ask:\n    input()",
     "import dotenv, os\ndotenv.load_dotenv()\nif not os.getenv('KEY'):\n    input()",
-    "import argparse, os\nn = argparse.Namespace(ask=True)\nsetattr(n, os.getcwd(), 0)\nif n.ask:\n    input()",
+    "import argparse, os\nn = argparse.Namespace(ask=True)\nsetattr(n, os.getcwd(), 0)\nif n.ask:\n"
+    "    input()",
     "ask = True\nexec(open('settings.py').read())\nif ask:\n    input()",
 ]
 NEVER = [
@@ -103,7 +115,8 @@ def test_a_line_is_reported_as_surely_as_it_is_reached(tmp_path, code, expected)
         "from helpers import ask\nask.go()",
         "from helpers.ask import *\ngo()",
         "import importlib\nimportlib.import_module('helpers.ask').go()",
-        "import os, sys\nsys.path.append(os.path.join(os.path.dirname(__file__), 'helpers'))\nimport deep\ndeep.prompt()",
+        "import os, sys\nsys.path.append(os.path.join(os.path.dirname(__file__), 'helpers'))\n"
+        "import deep\ndeep.prompt()",
     ],
 )
 def test_local_modules_are_followed_to_their_own_lines(tmp_path, script):

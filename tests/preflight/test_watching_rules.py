@@ -55,6 +55,13 @@ def test_going_offline_after_training_is_too_late(tmp_path):
     assert found(checked(tmp_path, cells, **FOUR), TRACKER) == ["error"]
 
 
+def test_trackers_can_be_turned_off_after_the_settings_are_built(tmp_path):
+    code = "import transformers as t\na = t.TrainingArguments('o')\na.report_to = None\n"
+    code += "t.Trainer(args=a).train()"
+    assert not checked(tmp_path, [code], **FOUR).findings
+    assert not checked(tmp_path, [code], **FIVE).findings
+
+
 def test_run_takes_a_scripts_tracker_offline(tmp_path):
     assert found(checked(tmp_path, training(), **FOUR), TRACKER) == ["warning"]
 

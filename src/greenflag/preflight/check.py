@@ -107,11 +107,13 @@ def _apply(rule: Rule, subject: Subject) -> Reports:
 
 def _verdict(reports: list[Report], cells: list[Cell], redactor: Redactor) -> Verdict:
     files = {path: rank for rank, path in enumerate(dict.fromkeys(cell.path for cell in cells))}
+    found = [each for each in reports if isinstance(each, Finding)]
+    errors = {(each.rule, each.span) for each in found if each.severity == "error"}
     findings: dict[tuple[object, ...], Finding] = {}
-    for each in sorted(
-        (each for each in reports if isinstance(each, Finding)), key=lambda each: each.severity
-    ):
-        findings.setdefault((each.rule, each.span, each.message), each)
+    for each in found:
+        # A line that is reached twice, once for sure, is reported once.
+        if each.severity == "error" or (each.rule, each.span) not in errors:
+            findings.setdefault((each.rule, each.span, each.message), each)
     ordered = sorted(
         findings.values(),
         key=lambda each: (files.get(each.path, -1) if each.path else -1, each.cell or 0, each.line or 0),

@@ -228,12 +228,16 @@ def _hyperparameters(program: Program, call: Call, fit: Call | None) -> Entries:
         merged.spans, merged.open = dict(given.spans), given.open
     else:
         merged.open = given is not None
+    code = call.get("source_code")
+    editable = f"{call.path}.{'hyperparameters' if code else '_hyperparameters'}"
+    if any(use.name == editable for use in program.uses) or (isinstance(code, Call) and code.get("args")):
+        merged.open = True
     for later in program.calls[call.order : fit.order if fit else None]:
         if later.receiver is call and later.method == "set_hyperparameters":
             merged.update({name: later.get(name) for name in later.keywords})
             merged.spans.update({name: keyword.span for name, keyword in later.keywords.items()})
             merged.open = merged.open or later.open
-        elif later.method == "HyperparameterTuner" or later.name.startswith(f"{call.path}.hyperparameters."):
+        elif later.method == "HyperparameterTuner":
             merged.open = True
     return merged
 

@@ -94,8 +94,13 @@ def _call_method(reader: Reader, receiver: Any, name: str, passed: Passed) -> An
 
 
 def _call_function(reader: Reader, function: Function, passed: Passed) -> Any:
-    if len(reader.stack) >= MAX_STACK or sum(each is function for each, _ in reader.stack) > 1:
-        return UNKNOWN
+    if any(each is function for each, _ in reader.stack):
+        return _call_library(reader, UNKNOWN, passed)
+    if len(reader.stack) >= MAX_STACK or (reader.is_hurried and reader.flow.undecided and reader.stack):
+        reader.program.gaps.append(
+            ("Some functions of the script, which is too long or too deep to follow.", None)
+        )
+        return _call_library(reader, UNKNOWN, passed)
     node, scope = function.node, Scope(function.scope)
     scope.slots.update(_parameters(function, passed))
     reader.stack.append((function, passed.args[0] if passed.args else None))

@@ -132,10 +132,13 @@ def match_arguments(parse: Parse, arguments: Sequence[Sent], *, more: bool) -> N
             parse.matches.append(Match(sent, by_flag[sent.flag[:2]], None))
         else:
             parse.unmatched.append(sent)
-    _place_positionals(parse, loose)
+    positionals = [option for option in parse.options if not option.flags]
+    _place_positionals(parse, positionals, loose)
     matched = {match.option for match in parse.matches}
     if not more:
-        parse.missing = [each for each in parse.options if each.required and each not in matched]
+        # The values of skipped flags are taken for positional arguments.
+        wanted = dict.fromkeys(by_flag.values() if parse.unmatched else [*by_flag.values(), *positionals])
+        parse.missing = [each for each in wanted if each.required and each not in matched]
 
 
 def _candidates(flag: str, by_flag: dict[str, Option], abbreviates: bool) -> list[str]:
@@ -144,8 +147,7 @@ def _candidates(flag: str, by_flag: dict[str, Option], abbreviates: bool) -> lis
     return [each for each in by_flag if each.startswith(flag)] if abbreviates else []
 
 
-def _place_positionals(parse: Parse, loose: list[tuple[Sent, str]]) -> None:
-    positionals = [option for option in parse.options if not option.flags]
+def _place_positionals(parse: Parse, positionals: list[Option], loose: list[tuple[Sent, str]]) -> None:
     for index, option in enumerate(positionals):
         spare = max(option.least, len(loose) - sum(later.least for later in positionals[index + 1 :]))
         count = spare if option.most is None else min(spare, option.most)

@@ -57,9 +57,11 @@ def _set_type(option: Option, annotation: str) -> None:
             option.required, option.default = False, False
     elif annotation in ("int", "float"):
         option.type = Ref(f"builtins.{annotation}")
+    elif annotation.isidentifier() and annotation not in ("str", "IntervalStrategy") and option.nargs is None:
+        option.action, option.nargs, option.type = "custom", "*", UNKNOWN  # It may be an alias of any type.
     elif annotation != "str" and option.nargs is None:
         # Which member of a union the parser picks, a list or not, differs from release to release.
-        option.nargs = "*" if "list" in annotation.lower() else None
+        option.nargs = "*" if "list" in annotation.lower() else "?" if "bool" in annotation else None
         option.type = None if re.search(r"\bstr\b", annotation) else UNKNOWN
 
 

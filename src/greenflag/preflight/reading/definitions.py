@@ -74,6 +74,8 @@ def _add_field(reader: Reader, kind: Class, target: ast.Name, annotation: str) -
                 return
             default = declared.get("default", None, UNKNOWN if declared.get("default_factory") else MISSING)
             metadata = declared.get("metadata")
+            if isinstance(metadata, dict) and metadata.keys() & {"nargs", "action", "type"}:
+                annotation = "Any"
             aliases = (
                 declared.get("aliases") or (isinstance(metadata, dict) and metadata.get("aliases")) or ()
             )

@@ -97,6 +97,9 @@ def _add_argument(reader: Reader, parser: Parser, passed: Passed) -> None:
     option = Option(flags, dest, reader.site(passed.node), action, nargs, passed.get("type"), default)
     option.const, option.choices = passed.get("const"), containers.items_of(passed.get("choices"))
     option.required, option.optional = required and not optional, optional
+    if optional and any(other.flags == flags for other in parser.options):
+        # Which of the two declarations holds is undecided.
+        option = Option(flags, dest, option.site, "custom", "*", UNKNOWN, optional=True)
     parser.options.append(option)
 
 

@@ -22,7 +22,7 @@ from greenflag.preflight.reading.sources import Cell, Source
 from greenflag.preflight.reading.values import MISSING, UNKNOWN, Ref, Slots, maybe_missing, when_present
 from greenflag.preflight.reading.world import World
 
-MAX_STEPS = 300_000
+MAX_STEPS = 150_000
 _TRAINING = ("*Trainer().train", "*.backward")
 
 
@@ -66,7 +66,8 @@ class Reader:
         """The functions being read, each with its first argument."""
         self.folder: Path | None = world.folder
         self.modules: dict[Path, Scope] = {}
-        self.search_path = Items([str(source.path.parent)])
+        more_folders = filter(None, str(world.variables.get("PYTHONPATH", "")).split(":"))
+        self.search_path = Items([str(source.path.parent), *more_folders])
         self.unread_folders = False
         self.environ = Table(Slots(world.variables))
         self.argv = initial_argv(source.path, world)
@@ -103,7 +104,7 @@ class Reader:
 
     @property
     def is_hurried(self) -> bool:
-        """Loops are read once instead of turn by turn, so that the end of the script is reached."""
+        """Loops are read once and side branches less deeply, so that the end of the script is reached."""
         return self.steps > MAX_STEPS // 6
 
     @contextmanager

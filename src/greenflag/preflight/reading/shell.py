@@ -27,7 +27,18 @@ def run_magic(reader: Reader, passed: Passed) -> Any:
     index = passed.get("", 0)
     if not isinstance(index, int) or not 0 <= index < len(reader.cell.magics):
         return UNKNOWN
-    magic = reader.cell.magics[index]
+    return _run(reader, reader.cell.magics[index], passed)
+
+
+def run_converted_magic(reader: Reader, passed: Passed) -> Any:
+    """`get_ipython().run_line_magic(name, text)`, as nbconvert writes a magic."""
+    name, text = passed.get("magic_name", 0), passed.get("line", 1)
+    if not isinstance(name, str) or not isinstance(text, str):
+        return UNKNOWN
+    return _run(reader, Magic(name, text, reader.cell.span(passed.node).line), passed)
+
+
+def _run(reader: Reader, magic: Magic, passed: Passed) -> Any:
     text = _filled(reader, magic.text)
     if magic.body is not None:
         _run_cell_magic(reader, magic, text, passed)

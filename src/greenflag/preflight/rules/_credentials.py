@@ -49,7 +49,9 @@ def is_protected(subject: Subject, at: Call) -> bool:
 
 
 def has_internet(subject: Subject) -> bool:
-    is_isolated = subject.launch is not None and subject.launch.call.get("enable_network_isolation") is True
+    estimator = subject.launch.call if subject.launch else None
+    network = estimator and (estimator.get("networking") or estimator)
+    is_isolated = isinstance(network, Call) and network.get("enable_network_isolation") is True
     return not is_isolated and (subject.job.platform != "kaggle" or subject.job.kaggle.internet)
 
 

@@ -53,7 +53,9 @@ class Trainer:
         if self.arguments is None:
             return default
         if name in self.arguments.assigned:
-            return UNKNOWN if maybe_missing(value := self.arguments.assigned[name]) else value
+            value = self.arguments.assigned[name]
+            # Only the constructor gives `report_to=None` a meaning of its own.
+            return UNKNOWN if maybe_missing(value) else [] if (name, value) == ("report_to", None) else value
         return self.arguments.get(name, 0 if name == "output_dir" else None, default)
 
     @property

@@ -13,6 +13,7 @@ from greenflag.preflight.subject import Subject
 
 # Adam keeps two more numbers for each weight.
 _WITH_OPTIMIZER = 3
+_NOTABLE_BYTES = 10**8
 _MOST_CHECKPOINTS = 10_000
 _KEEPS_ROWS = ("map", "shuffle", "sort", "rename_column", "remove_columns", "with_format", "cast_column")
 
@@ -38,7 +39,7 @@ def disk_too_small(subject: Subject) -> Reports:
     job = subject.job
     found = [trainer for trainer in trainers(subject) if trainer.first("train")]
     # Only SageMaker copies the channels to the disk that the checkpoints go to.
-    data = sum(map(_size, job.data.values())) if job.platform == "sagemaker" else 0
+    data = sum(map(_channel_size, job.data.values())) if job.platform == "sagemaker" else 0
     disk = subject.target.machine.disk_bytes if found or data else None
     if disk is None:
         return
@@ -71,7 +72,7 @@ def _checkpoints(subject: Subject, trainer: Trainer, data: int, disk: int) -> Re
     # A new checkpoint is written before the oldest is removed.
     kept = min(count, limit + 1) if isinstance(limit, int) and limit > 0 else count
     if data + kept * each > disk:
-        with_data = f", with {_gb(data)} of data" if data >= 10**8 else ""
+        with_data = f", with {_gb(data)} of data" if data > _NOTABLE_BYTES else ""
         yield (error if trainer.trains and not trainer.callbacks else warning)(
             span,
             f"{kept} checkpoints of {_gb(each)}{with_data} need {_gb(data + kept * each)}, and "
@@ -153,8 +154,19 @@ def _rows(subject: Subject, dataset: Any) -> int | None:
         return None
 
 
+def _channel_size(location: str) -> int:
+    size = _size(location)
+    if size > _NOTABLE_BYTES and os.path.isdir(location):
+        from greenflag.tables.locate import find_splits, find_table
+
+        # A table's folder also holds its older versions, so it says little of what travels.
+        if find_table(location) is not None or find_splits(location):
+            return 0
+    return size
+
+
 def _size(path: str | Path) -> int:
-    """A table keeps its older versions, and `map` its caches, and neither travels."""
+    """The caches that `map` leaves beside a dataset do not travel."""
     if os.path.isfile(path):
         return os.path.getsize(path)
     total = 0

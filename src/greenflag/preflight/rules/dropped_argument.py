@@ -45,6 +45,8 @@ def dropped_argument(subject: Subject) -> Reports:
         return
     readers = _readers(subject)
     reason = _doubt(subject, parses)
+    if not (reason or parses or readers.imports_are_inert()):
+        reason = "the script has no parser, but a library that it imports may have one"
     for sent in loose:
         variable = "SM_HP_" + re.sub(r"\W", "_", sent.name).upper()
         if any(read.name == variable for read in program.variable_reads):
@@ -92,9 +94,10 @@ def _dropped(subject: Subject, sent: Sent, *, is_sure: bool) -> Report:
             help=f"send {flag.lstrip('-')}, or declare {sent.flag} in the script",
         )
     why = "no parser in the script declares it" if parses else "the script never reads its command line"
+    first_lines = (cell.line_span(1) for cell in subject.program.sources[0].cells)
     # A library that we know nothing about could have a parser of its own.
     return (error if is_sure else warning)(
-        sent.span or (parses[0].site.span if parses else None),
+        sent.span or (parses[0].site.span if parses else next(first_lines, None)),
         f"The job sends {sent.flag}, but {why}, so the value is silently dropped.",
         help=f"declare {sent.flag} in the script, or stop sending it",
     )
