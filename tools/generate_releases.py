@@ -17,7 +17,7 @@ from pathlib import Path
 from packaging.version import Version
 from uv import find_uv_bin
 
-from greenflag.targets.download import downloaded
+from greenflag.targets.download import NotDownloaded, downloaded
 from greenflag.targets.extract import extract
 from greenflag.targets.history import DATA, encode, known_releases
 
@@ -30,7 +30,11 @@ def published(library):
         [*command, "--ignore-requires-python"], capture_output=True, text=True, check=True
     )
     versions = listing.stdout.partition("Available versions:")[2].splitlines()[0].split(",")
-    return sorted((each.strip() for each in versions if Version(each) >= OLDEST[library]), key=Version)
+    listed = {Version(each) for each in versions if Version(each) >= OLDEST[library]}
+    # pip does not list a withdrawn release, but installs it for whoever pinned it.
+    return [
+        str(each) for each in sorted(listed | {Version(f"{each.major}.{each.minor}.0") for each in listed})
+    ]
 
 
 def already_read(library):
@@ -62,8 +66,11 @@ def main():
         for version in published(library):
             if version not in facts:
                 print(library, version, flush=True)
-                with source(library, version, options.unpacked) as (folder, metadata):
-                    facts[version] = extract(folder, metadata)
+                try:
+                    with source(library, version, options.unpacked) as (folder, metadata):
+                        facts[version] = extract(folder, metadata)
+                except NotDownloaded as reason:
+                    print(f"  left out: {reason}", flush=True)
         (DATA / f"{library}.json").write_text(encode(facts))
 
 

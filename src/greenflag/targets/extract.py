@@ -52,16 +52,11 @@ def extract(folder: Path, metadata: str) -> Facts:
 
 
 def _modules(library: Library) -> Iterator[tuple[str, set[str]]]:
-    children: dict[str, set[str]] = {}
-    for module in library.files:
-        parts = module.split(".")
-        for end in range(1, len(parts)):
-            children.setdefault(".".join(parts[:end]), set()).add(parts[end])
     for module in library.files:
         if module.startswith(f"{library.name}.models.") or _UNLISTED_MODULES.match(module):
             continue
         own = set() if module == f"{library.name}.models" else library.names(module)
-        yield f"names {module}", {ANYTHING} if ANYTHING in own else own | children.get(module, set())
+        yield f"names {module}", {ANYTHING} if ANYTHING in own else own | library.children(module)
 
 
 def _callable(library: Library, name: str) -> Iterator[tuple[str, set[str]]]:

@@ -25,7 +25,7 @@ Facts = Mapping[str, Iterable[str]]
 
 
 class _File(msgspec.Struct):
-    """Each topic maps spans of releases ("0-14,20-20", by position) to their entries, joined by tabs."""
+    """Each topic maps spans of releases ("0-14,20-", by position) to their entries, joined by tabs."""
 
     format_version: int
     releases: list[str]
@@ -44,7 +44,7 @@ def encode(facts_by_version: Mapping[str, Facts]) -> str:
     for topic in sorted(positions):
         groups: dict[str, list[str]] = {}
         for entry, held in sorted(positions[topic].items(), key=lambda item: (item[1], item[0])):
-            groups.setdefault(_spans(held), []).append(entry)
+            groups.setdefault(_spans(held, len(versions) - 1), []).append(entry)
         lines = ",\n".join(f"{_json(spans)}:{_json(chr(9).join(group))}" for spans, group in groups.items())
         blocks.append(f"{_json(topic)}:{{{lines}}}")
     topics = ",\n".join(blocks)
@@ -55,11 +55,14 @@ def _json(value: object) -> str:
     return msgspec.json.encode(value).decode()
 
 
-def _spans(positions: list[int]) -> str:
+def _spans(positions: list[int], newest: int) -> str:
+    """A span that reaches the newest release is left open, so that one more release changes few lines."""
     held = set(positions)
     firsts = (position for position in positions if position - 1 not in held)
     lasts = (position for position in positions if position + 1 not in held)
-    return ",".join(f"{first}-{last}" for first, last in zip(firsts, lasts, strict=True))
+    return ",".join(
+        f"{first}-{'' if last == newest else last}" for first, last in zip(firsts, lasts, strict=True)
+    )
 
 
 class _Table:
@@ -84,7 +87,8 @@ class _Table:
 
 def _mask(spans: str) -> int:
     pairs = (span.split("-") for span in spans.split(","))
-    return sum((2 << int(last)) - (1 << int(first)) for first, last in pairs)
+    # A negative number has ones without end.
+    return sum((2 << int(last) if last else 0) - (1 << int(first)) for first, last in pairs)
 
 
 @cache

@@ -10,7 +10,7 @@ from importlib.machinery import PathFinder
 from importlib.util import find_spec
 from pathlib import Path
 
-from packaging.requirements import InvalidRequirement, Requirement
+from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion, Version
 
@@ -34,13 +34,16 @@ class Distribution:
         return self._read("METADATA") or self._read("PKG-INFO")
 
     def requires(self) -> list[str] | None:
-        """The names of what it depends on without extras, on any platform."""
+        """The names of what it depends on here, without extras."""
         if self.record.suffix == ".egg-info":
             return None
         lines = re.findall(r"^Requires-Dist: (.+)$", self.metadata().partition("\n\n")[0], re.M)
         try:
-            return [canonicalize_name(Requirement(line).name) for line in lines if "extra ==" not in line]
-        except InvalidRequirement:
+            wanted = [Requirement(line) for line in lines if "extra ==" not in line]
+            return [
+                canonicalize_name(each.name) for each in wanted if not each.marker or each.marker.evaluate()
+            ]
+        except ValueError:
             return None
 
     def modules(self) -> set[str]:

@@ -2,7 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
+
 from packaging.utils import canonicalize_name
+
+from greenflag.targets.installed import is_importable, local_distributions
 
 _DISTRIBUTIONS = {
     "absl": "absl-py",
@@ -25,6 +29,7 @@ _DISTRIBUTIONS = {
     "grpc": "grpcio",
     "hydra": "hydra-core",
     "imblearn": "imbalanced-learn",
+    "iterstrat": "iterative-stratification",
     "jwt": "pyjwt",
     "MeCab": "mecab-python3",
     "mpl_toolkits": "matplotlib",
@@ -40,9 +45,15 @@ _DISTRIBUTIONS = {
     "sklearn": "scikit-learn",
     "skmultilearn": "scikit-multilearn",
     "skopt": "scikit-optimize",
+    "torchcrf": "pytorch-crf",
     "yaml": "pyyaml",
     "zmq": "pyzmq",
 }
+_UNDER_THEIR_OWN_NAME = frozenset(
+    {"accelerate", "bitsandbytes", "deepspeed", "einops", "emoji", "evaluate", "ftfy", "jiwer", "librosa"}
+    | {"matplotlib", "nltk", "optuna", "peft", "rouge_score", "sacrebleu", "scipy", "seaborn", "seqeval"}
+    | {"sentencepiece", "soundfile", "spacy", "timm", "torchmetrics", "torchvision", "trl", "wandb"}
+)
 # `pip freeze` leaves these out of its list.
 UNLISTED_BY_PIP = frozenset({"pip", "setuptools", "wheel", "pkg_resources", "distutils"})
 
@@ -54,11 +65,16 @@ def distributions_of(module: str) -> list[str]:
 
 def may_provide(distribution: str, module: str) -> bool:
     """Whether the names are alike enough, as `mlflow-skinny` and `mlflow`, or `python-magic` and `magic`."""
-    ours, theirs = canonicalize_name(module).replace("-", ""), distribution.replace("-", "")
-    return (
-        ours in theirs or (len(theirs) > 3 and ours.startswith(theirs)) or _initials_match(distribution, ours)
-    )
+    if distribution.startswith("scikit-") and module.startswith("sk"):
+        return True
+    return canonicalize_name(module).replace("-", "") in distribution.replace("-", "")
 
 
-def _initials_match(distribution: str, module: str) -> bool:
-    return distribution.startswith("scikit-") and module.startswith("sk")
+def has_one_source(module: str) -> bool:
+    """Whether the module is known to come only from `distributions_of` it."""
+    return module in _DISTRIBUTIONS or module in _UNDER_THEIR_OWN_NAME
+
+
+def is_installed_here_by(distributions: Iterable[str], module: str) -> bool:
+    local = local_distributions() if is_importable(module) else {}
+    return any(module in local[name].modules() for name in distributions if name in local)

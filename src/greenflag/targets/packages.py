@@ -17,9 +17,7 @@ from greenflag.targets.versions import allows_python, exactly, only_version, wit
 Python = tuple[int, int] | None
 
 # Installing one of these can move transformers and datasets too: the first kind up, the second either way.
-_RAISES_THEM = re.compile(
-    r"trl|sentence-transformers|liger-kernel|lighteval|lm-eval|evaluate|span-marker|mteb"
-)
+_RAISES_THEM = re.compile(r"trl|sentence-transformers|liger-kernel|lighteval|lm-eval|span-marker|mteb")
 _MOVES_THEM = re.compile(
     r"unsloth.*|optimum.*|vllm|sglang|axolotl|llamafactory|autotrain-advanced|setfit|adapters|adapter-transformers"
     r"|autoawq|auto-gptq|gptqmodel|llmcompressor|simpletransformers|spacy-transformers|autogluon.*|ludwig|flair"
@@ -83,22 +81,19 @@ def after(before: Mapping[str, Package], installs: Sequence[Install], python: Py
     arrivals = [
         each for each in arrivals if not each.name or packages[each.name] is not before.get(each.name)
     ]
-    for library in LIBRARIES:
-        if (
-            library in packages
-            and library not in asked
-            or packages.get(library) is before.get(library, False)
-        ):
-            limit = asked[library].specifier if library in asked else SpecifierSet()
-            packages[library] = _unsettled(packages[library], limit, arrivals)
-        cause = next((each for each in arrivals if each.name == library), None)
-        if cause or (library in asked and not any(each.no_deps for each in installs)):
-            bounds = shared_bounds(possible_releases(library, packages[library], python))
-            for name in bounds.keys() - asked.keys():
-                if name not in packages or not within(packages[name].specifier, bounds[name]):
-                    packages[name] = Package(bounds[name])
-        if packages.get(library) is not before.get(library):
-            _forget_dependencies(packages, library, keep=asked, python=python)
+    for library in [name for name in LIBRARIES if name in packages]:
+        limit = asked[library].specifier if library in asked else SpecifierSet()
+        packages[library] = package = _unsettled(library, packages[library], limit, arrivals)
+        if package is before.get(library) or (package.install and package.install.no_deps):
+            continue
+        bounds = shared_bounds(possible_releases(library, package, python))
+        # Where transformers' own version is open, so are those of the packages that move with it.
+        is_open = library == "transformers" and not package.version
+        moving = {"tokenizers", "huggingface-hub"} & packages.keys() if is_open else set()
+        for name in (bounds.keys() | moving) - asked.keys():
+            bound = bounds.get(name, SpecifierSet())
+            if name in moving or name not in packages or not within(packages[name].specifier, bound):
+                packages[name] = Package(bound)
     return packages
 
 
@@ -139,23 +134,16 @@ def _newest(name: str, wanted: SpecifierSet, python: Python) -> SpecifierSet:
     )
 
 
-def _unsettled(package: Package, limit: SpecifierSet, arrivals: Sequence[Install]) -> Package:
-    """A library that was not asked for by version, after packages that have bounds of their own on it."""
+def _unsettled(library: str, package: Package, limit: SpecifierSet, arrivals: Sequence[Install]) -> Package:
+    """A library that was not pinned, after packages that have bounds of their own on it."""
+    if only_version(limit):
+        return package
     for install in arrivals:
-        if not only_version(limit) and (install.name is None or _MOVES_THEM.fullmatch(install.name)):
+        if install.name is None or _MOVES_THEM.fullmatch(install.name):
             return Package(limit, install)
-    for install in arrivals:
-        if not only_version(limit) and package.version and _RAISES_THEM.fullmatch(install.name or ""):
+    for install in arrivals if package.version else ():
+        assert package.version is not None
+        needs_datasets_2 = (library, install.name) == ("datasets", "evaluate") and package.version.major < 2
+        if needs_datasets_2 or _RAISES_THEM.fullmatch(install.name or ""):
             return Package(limit & SpecifierSet(f">={package.version.public}"), install)
     return package
-
-
-def _forget_dependencies(
-    packages: dict[str, Package], library: str, keep: Mapping[str, Package], python: Python
-) -> None:
-    """Where the library's own version is open, so are those of the two packages that move with it."""
-    package = packages.get(library)
-    if package and not package.version and not (package.install and package.install.no_deps):
-        bounds = shared_bounds(possible_releases(library, package, python))
-        for name in {"tokenizers", "huggingface-hub"} & packages.keys() - keep.keys():
-            packages[name] = Package(bounds.get(name, SpecifierSet()))

@@ -67,6 +67,10 @@ class Release:
         signature = self.signature(dotted)
         return signature.accepts(name) if signature else None
 
+    def has_default(self, dotted: str, name: str) -> bool | None:
+        signature = self.signature(dotted)
+        return name not in signature.required if signature else None
+
     def members(self, dotted: str) -> frozenset[str] | None:
         """Every attribute of an instance of the class."""
         names = self.entries(f"members {dotted}")
@@ -79,6 +83,10 @@ class Release:
     def choices(self, argument: str) -> frozenset[str] | None:
         """The values that an argument of TrainingArguments takes, where there is a fixed list."""
         return self.entries(f"choices {argument}") or None
+
+    def allows(self, argument: str, value: str) -> bool | None:
+        choices = self.choices(argument)
+        return value in choices if choices else None
 
     @property
     def python(self) -> SpecifierSet:

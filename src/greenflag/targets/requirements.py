@@ -163,7 +163,7 @@ def read_freeze(path: Path) -> list[Install]:
             install = Install(text, canonicalize_name(columns[1]), exactly(parse_version(columns[2])))
         else:
             install = parse_install(text)
-        if install.problem or not (install.name or "/" in text or text.startswith("-e")):
+        if not (columns or install.requirement or re.match(r"-e |(\S+ @ )?\S*/", text)):
             raise InvalidJob(
                 f"Line {number} of {path} is not a line of a pip freeze.",
                 help="run `pip freeze` on the target, and save its output in that file",

@@ -60,8 +60,15 @@ class Library:
             return names | self._listed_under(module) if "define_import_structure(" in text else names
         for origin in self._starred(module):
             if origin not in visiting:
-                names |= self.names(origin, visiting | {module})
+                names |= self.names(origin, visiting | {module}) | self.children(origin)
         return names
+
+    def children(self, package: str) -> set[str]:
+        """Its modules, which become its attributes once anything has imported them."""
+        inside = (
+            module.removeprefix(f"{package}.") for module in self.files if module.startswith(f"{package}.")
+        )
+        return {module.partition(".")[0] for module in inside}
 
     def _listed_under(self, package: str) -> set[str]:
         """What the files of a package put in `__all__`. Read as text: there are thousands of them."""
@@ -131,6 +138,8 @@ def _export_lists(text: str) -> list[str]:
 def flatten(body: Iterable[ast.stmt]) -> Iterator[ast.stmt]:
     for statement in body:
         if isinstance(statement, ast.If | ast.Try | ast.With | ast.For):
+            if isinstance(statement, ast.For):
+                yield ast.Assign([statement.target], statement.iter)
             blocks = [getattr(statement, part, []) for part in ("body", "orelse", "finalbody")]
             blocks += [handler.body for handler in getattr(statement, "handlers", [])]
             for block in blocks:

@@ -19,7 +19,7 @@ from greenflag.targets.history import LIBRARIES
 from greenflag.targets.images import Image
 from greenflag.targets.installed import is_importable
 from greenflag.targets.machines import Machine
-from greenflag.targets.modules import UNLISTED_BY_PIP, distributions_of, may_provide
+from greenflag.targets.modules import UNLISTED_BY_PIP, distributions_of, is_installed_here_by, may_provide
 from greenflag.targets.packages import Package, after, possible_releases
 from greenflag.targets.release import Release, Signature
 from greenflag.targets.requirements import Install, read_command
@@ -48,7 +48,7 @@ class Target:
     @property
     def unchecked(self) -> tuple[str, ...]:
         unread = (
-            f"What {self.describe(library)} accepts: greenflag has no data on it, and could not get its source."
+            f"What {self.describe(library)} accepts: it is not in our data, nor could its source be had."
             for library in LIBRARIES
             if self.version(library) and not self.releases(library)
         )
@@ -58,6 +58,8 @@ class Target:
         name = canonicalize_name(distribution)
         if name in self.packages:
             return True
+        if any(each.uninstall and each.name == name for each in self.installs):
+            return False
         is_absent = self.complete or name in self.left_out
         return False if is_absent and all(each.name or each.uninstall for each in self.installs) else None
 
@@ -75,7 +77,9 @@ class Target:
             module in UNLISTED_BY_PIP and not self.is_local
         ):
             return None
-        return self.has(names[0])
+        present = self.has(names[0])
+        is_elsewhere = present is False and not self.is_local and is_installed_here_by(self.packages, module)
+        return True if is_elsewhere else present
 
     def version(self, distribution: str) -> Version | None:
         package = self.packages.get(canonicalize_name(distribution))
@@ -112,11 +116,14 @@ class Target:
         releases = self.releases(dotted.partition(".")[0])
         return releases[-1].signature(dotted) if releases else None
 
+    def exports(self, dotted: str) -> bool | None:
+        return self.ask(dotted.partition(".")[0], lambda release: release.exports(dotted))
+
     def accepts(self, dotted: str, keyword: str) -> bool | None:
         return self.ask(dotted.partition(".")[0], lambda release: release.accepts(dotted, keyword))
 
     def pins(self) -> list[str]:
-        """Requirement lines for what the target has before `installs`, less what comes from this environment."""
+        """What the target has before `installs`, less what is taken from this environment."""
         return [f"{name}{specifier}" for name, specifier in self.stated.items()]
 
     def after_command(

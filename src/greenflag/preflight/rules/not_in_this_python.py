@@ -1,0 +1,46 @@
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from greenflag.preflight.registry import Reports, rule
+from greenflag.preflight.versions.gaps import report_failure
+from greenflag.preflight.versions.standard_library import ADDED, REMOVED
+
+if TYPE_CHECKING:
+    from greenflag.preflight.subject import Subject
+
+
+@rule("not-in-this-python", family="Versions")
+def not_in_this_python(subject: Subject) -> Reports:
+    """The code uses a part of the standard library that the target's Python does not have.
+
+    Bad, before Python 3.9:
+
+        parser.add_argument("--fp16", action=argparse.BooleanOptionalAction)
+
+    Good:
+
+        parser.add_argument("--fp16", action="store_true")
+    """
+    python, program = subject.target.python, subject.program
+    if python is None:
+        return
+    named = [(use.name, use.site, "AttributeError") for use in program.uses]
+    for each in program.imports:
+        is_whole = each.name is None or each.module in ADDED or each.module in REMOVED
+        name = each.module if is_whole else f"{each.module}.{each.name}"
+        named.append((name, each.site, "ModuleNotFoundError" if is_whole else "ImportError"))
+    for name, site, exception in named:
+        if python < ADDED.get(name, python):
+            change = "first appears in Python {}.{}".format(*ADDED[name])
+        elif name in REMOVED and python >= REMOVED[name]:
+            change = "was removed in Python {}.{}".format(*REMOVED[name])
+        else:
+            continue
+        # A whole module can be brought back by a package.
+        is_module = "." not in name
+        if not (is_module and any(each.endswith(name) for each in subject.target.packages)):
+            message = f"`{name}` {change}, and {subject.target.name} runs Python {python[0]}.{python[1]}."
+            remedy = "do without it, or choose a target with another Python"
+            sure = not is_module or subject.target.complete or name in ("tomllib", "zoneinfo", "imp")
+            yield from report_failure(site, exception, site.span, message, remedy, sure=sure)

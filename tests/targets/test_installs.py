@@ -1,0 +1,84 @@
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from greenflag.targets.history import known_releases
+from greenflag.targets.resolve import find_target
+
+NEWEST = known_releases("transformers")[-1].version
+
+
+@pytest.mark.parametrize(
+    ("command", "expected"),
+    [
+        ("pip install transformers", "transformers 4.56.2"),
+        ("pip install 'transformers>=4.40'", "transformers 4.56.2"),
+        ("pip install -q transformers[torch]==4.41.2 2>&1 | tail -1", "transformers 4.41.2"),
+        ('%pip install "transformers<4.45"', "transformers 4.44.2"),
+        ("pip install -qU transformers", f"transformers>={NEWEST}"),
+        ("python -m pip install -i https://example.invalid transformers==4.40.*", "transformers 4.40.2"),
+        ("cd x && uv pip install --system transformers==5.0.0 # not 5.1", "transformers 5.0.0"),
+        ("conda install -y -c conda-forge transformers=4.44", "transformers 4.44.2"),
+        ("pip install git+https://github.com/huggingface/transformers.git", f"transformers>={NEWEST}"),
+        ("pip install git+https://github.com/huggingface/transformers@v4.49.0", "transformers 4.49.0"),
+        ("pip install git+https://github.com/someone/transformers@branch", "transformers"),
+        ("pip install transformers=={VERSION}", "transformers"),
+        ("pip install wheels/transformers-4.30.2-py3-none-any.whl", "transformers 4.30.2"),
+        # The shell takes this for a redirection, so pip never sees the bound.
+        ("pip install transformers>=5.1", "transformers 4.56.2"),
+        ("echo pip install transformers==4.30.2", "transformers 4.56.2"),
+        ("pip download transformers==4.30.2", "transformers 4.56.2"),
+        # These depend on transformers, and may move it.
+        ("pip install -U trl", "transformers>=4.56.2"),
+        ("pip install unsloth", "transformers"),
+        ("pip install --no-deps unsloth", "transformers 4.56.2"),
+        ("pip install unsloth transformers==4.56.2", "transformers 4.56.2"),
+        ("pip install -r made-later.txt", "transformers"),
+    ],
+)
+def test_a_command_leaves_the_transformers_that_pip_would(command, expected):
+    assert find_target("sagemaker:4.56").after_command(command).describe("transformers") == expected
+
+
+def test_an_upgrade_stops_at_the_last_release_for_the_targets_python():
+    assert (
+        find_target("sagemaker:4.4").after_command("pip install -U transformers").describe("transformers")
+        == "transformers 4.18.0"
+    )
+
+
+def test_a_new_release_brings_the_dependencies_that_it_needs():
+    target = find_target("sagemaker:4.36").after_command("pip install transformers==4.49.0")
+    assert target.satisfies("tokenizers", ">=0.21") and target.satisfies("huggingface-hub", ">=0.26")
+    assert "transformers==4.36.0" in target.pins()
+
+
+def test_uninstalling_removes_a_package():
+    target = find_target("kaggle").after_command("pip uninstall -y wandb")
+    assert target.provides("wandb") is False and target.has("wandb") is False
+    assert target.after_command("pip install wandb").has("wandb") is True
+
+
+def test_a_requirements_file_is_read_as_pip_reads_it(tmp_path):
+    (tmp_path / "base.txt").write_text("-r requirements.txt\nPEFT==0.8.2\n")
+    (tmp_path / "requirements.txt").write_text(
+        "\ufeff# pins\n--extra-index-url https://example.invalid\n-r base.txt\n"
+        "ftfy==6.1.1 \\\n  --hash=sha256:00  # why\n"
+        'emoji; python_version < "3.8"\npywin32; sys_platform == "win32"\n',
+        encoding="utf-8",
+    )
+    target = find_target("sagemaker:4.36", requirements=tmp_path / "requirements.txt")
+    lines = {(each.text, each.path.name, each.line) for each in target.installs}
+    assert lines == {("PEFT==0.8.2", "base.txt", 2), ("ftfy==6.1.1", "requirements.txt", 4)}
+    assert target.describe("peft") == "peft 0.8.2"
+
+
+@settings(max_examples=150, derandomize=True, deadline=None)
+@given(
+    st.lists(
+        st.sampled_from([*"'\"\\;|&<>=@#[]{}$ \n\0", "-r", "-e", "-U", "transformers", "==4.", "1", "git+/"])
+    )
+)
+def test_no_command_is_too_odd_to_read(parts):
+    target = find_target("sagemaker:4.36").after_command("pip install " + "".join(parts))
+    assert target.has("torch")
