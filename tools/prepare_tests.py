@@ -8,6 +8,7 @@ Usage: python tools/prepare_tests.py [NAME...]
     # extends: test    also see this environment's packages, torch included, behind its own
     # greenflag: yes   make the checkout's `src` importable
     # conda: NAME...   take programs from conda-forge with micromamba, and no Python packages
+    # rehearse: JOB    hold no packages, but a greenflag cache with the environment for rehearsing JOB
 
 What cannot be built is reported and its tests skip. In CI that is an error.
 """
@@ -45,11 +46,28 @@ def find_python(version):
 
 
 def build(recipe, folder):
-    options = dict(re.findall(r"^# (python|extends|greenflag|conda): (.+)$", recipe.read_text(), re.M))
+    options = dict(
+        re.findall(r"^# (python|extends|greenflag|conda|rehearse): (.+)$", recipe.read_text(), re.M)
+    )
     if "conda" in options:
         if not shutil.which("micromamba"):
             raise Unavailable("micromamba is not on PATH")
         call("micromamba", "create", "-y", "-p", folder, "-c", "conda-forge", *options["conda"].split())
+        return
+    if "rehearse" in options:
+        cache = f"GREENFLAG_CACHE={folder}"
+        call(
+            "env",
+            cache,
+            sys.executable,
+            "-m",
+            "greenflag",
+            "rehearse",
+            ROOT / options["rehearse"],
+            "--minutes=0",
+        )
+        if not list(folder.glob("stages/*/complete")):
+            raise Unavailable("the target's packages could not be installed")
         return
     base = find_python(options["python"]) if "python" in options else sys.executable
     python = folder / "bin" / "python"

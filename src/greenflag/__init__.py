@@ -33,6 +33,7 @@ _HOMES = {
     "check": "preflight.check",
     "Finding": "preflight.findings",
     "Verdict": "preflight.findings",
+    "rehearse": "runs.rehearse",
     "run": "runs.launch",
     "Run": "runs.run",
     "open_run": "runs.run",

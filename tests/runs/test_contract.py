@@ -87,7 +87,7 @@ def test_the_folder_travels_less_what_should_stay():
     stay = [
         ".env",
         ".env.local",
-        ".git/config",
+        "lib/.git/config",
         "scratch/a",
         "a.log",
         "venv/pyvenv.cfg",

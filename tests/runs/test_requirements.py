@@ -49,7 +49,8 @@ def test_requirements_go_into_a_cached_overlay_that_reuses_what_is_installed(cap
 
 def test_a_pip_install_inside_the_job_lasts_only_as_long_as_the_job():
     wheel = make_wheel("passing_package", "3")
-    script = f"import os\nos.system('pip install --no-index {wheel}')\nprint(__import__('passing_package').VERSION)"
+    install = f"import os\nos.system('pip install --no-index {wheel}')"
+    script = install + "\nimport passing_package\nprint(passing_package.VERSION)"
     assert result_of(finish(script)) == 3
     assert importlib.util.find_spec("passing_package") is None
     assert "No module named 'passing_package'" in finish("import passing_package").failure

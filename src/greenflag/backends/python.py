@@ -37,6 +37,11 @@ class Python:
         )
         return cls(Path(sys.executable), tuple(map(Path, folders)), (Path(sysconfig.get_path("scripts")),))
 
+    @property
+    def version(self) -> tuple[int, int]:
+        match = re.search(r"/python(\d)\.(\d+)[^/]*/site-packages$", str(self.site_folders[0]))
+        return (int(match[1]), int(match[2])) if match else sys.version_info[:2]
+
     def versions(self, packages: Iterable[str]) -> dict[str, str]:
         """The installed version of each of `packages` that is there."""
         found = (
@@ -44,7 +49,7 @@ class Python:
             for folder in reversed(self.site_folders)
             for path in folder.glob("*.dist-info")
         )
-        installed = {name.lower(): version for name, _, version in found}
+        installed = {name.lower().replace("_", "-"): version for name, _, version in found}
         return {name: installed[name] for name in packages if name in installed}
 
     def under(self, folder: Path) -> Python:

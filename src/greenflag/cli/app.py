@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 import greenflag
-from greenflag.cli import check, data, finetune, runs, tables, targets
+from greenflag.cli import check, data, finetune, rehearse, runs, tables, targets
 
 app = typer.Typer(
     add_completion=False,
@@ -33,5 +33,5 @@ def root(
     """Hugging Face training jobs that work the first time they run without you."""
 
 
-for group in (check, runs, finetune, data, tables, targets):
+for group in (check, rehearse, runs, finetune, data, tables, targets):
     app.add_typer(group.commands)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import platform
 import shutil
 import socket
 import sys
@@ -29,7 +28,7 @@ from greenflag.runtime.masking import Masker
 RECORDED_PACKAGES = (
     "accelerate",
     "datasets",
-    "huggingface_hub",
+    "huggingface-hub",
     "peft",
     "tokenizers",
     "torch",
@@ -57,10 +56,8 @@ def run(
 def prepare(job: Job, output: str | os.PathLike[str] | None, skip_check: bool) -> tuple[Plan, list[Any]]:
     """The plan and the check's findings, once nothing stands in the launch's way."""
     from greenflag.preflight.check import check
-    from greenflag.preflight.launchers import launched_job
 
-    described = launched_job(job)
-    job = job if described is None else described.replace(on=job.on) if job.names_platform else described
+    job = job_to_launch(job)
     findings = []
     if not skip_check:
         verdict = check(job)
@@ -73,8 +70,19 @@ def prepare(job: Job, output: str | os.PathLike[str] | None, skip_check: bool) -
     return plan_launch(job, output), findings
 
 
+def job_to_launch(job: Job) -> Job:
+    """The job that `job`'s estimator describes, which is for SageMaker unless told otherwise; or `job`."""
+    from greenflag.preflight.launchers import launched_job
+
+    return launched_job(job if job.names_platform else job.replace(on="sagemaker")) or job
+
+
 def start(
-    plan: Plan, *, findings: Sequence[Any] = (), python: Python | None = None, **extra_spec: Any
+    plan: Plan,
+    *,
+    findings: Sequence[Any] = (),
+    python: Python | None = None,
+    rehearsal: dict[str, Any] | None = None,
 ) -> Path:
     """Launch exactly `plan` and return its folder. `python` replaces this one and the job's requirements."""
     job, private = plan.job, plan.folder / spec.PRIVATE_FOLDER
@@ -90,7 +98,7 @@ def start(
             folders = {
                 name: as_folder(path, private / "input" / "data" / name) for name, path in delivered.items()
             }
-            job_spec = _spec(plan, python.add_layer(scratch), folders, scratch)._replace(**extra_spec)
+            job_spec = _spec(plan, python.add_layer(scratch), folders, scratch)._replace(rehearsal=rehearsal)
             spec.write_json(str(private / spec.SPEC_FILE), job_spec._asdict())
             for name in ("log.txt", "metrics.jsonl"):
                 (plan.folder / name).touch()
@@ -102,7 +110,8 @@ def start(
         # -S: the launcher needs no packages, and must not be taken for a process of an outer job.
         command = [sys.executable, "-S", spec.LAUNCH_SCRIPT, str(private / spec.SPEC_FILE)]
         local.submit(command, os.environ, plan.folder / "log.txt", lock)
-    record.register(plan.name, plan.folder)
+    if rehearsal is None:
+        record.register(plan.name, plan.folder)
     return plan.folder
 
 
@@ -142,7 +151,7 @@ def _spec(plan: Plan, python: Python, channels: dict[str, str], scratch: Path) -
         secrets=list(job.secrets),
         guard_arguments=guard.RULE not in job.ignore,
         layers=[str(folder) for folder in python.site_folders if folder not in users_own],
-        layered_over=sys.prefix,
+        layered_over=sys.prefix if python.version == sys.version_info[:2] else "",
         scratch=str(scratch),
     )
 
@@ -168,7 +177,7 @@ def _record(plan: Plan, python: Python, findings: Sequence[Any]) -> dict[str, An
         "job": settings,
         "data": {name: channel.provenance for name, channel in plan.channels.items()},
         "host": socket.gethostname(),
-        "python": platform.python_version(),
+        "python": "{}.{}".format(*python.version),
         "packages": {"greenflag": greenflag.__version__, **python.versions(RECORDED_PACKAGES)},
         "findings": Masker(job.secrets).data(findings),
     }

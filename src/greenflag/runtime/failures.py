@@ -23,20 +23,24 @@ def record_exit(spec: Spec, guard: Guard) -> None:
 
 
 def record_exception(
-    spec: Spec, guard: Guard, error: BaseException, fallback: Optional[notes.Fault] = None
+    spec: Spec,
+    guard: Guard,
+    error: BaseException,
+    fallback: Optional[notes.Fault] = None,
+    kind: str = "exception",
 ) -> None:
     place = notes.users_place(spec, reversed(list(traceback.walk_tb(error.__traceback__)))) or fallback or {}
-    kind = type(error).__name__
-    cause = "{}: {}".format(kind, _text(error)).rstrip(": ")
+    name = type(error).__name__
+    cause = "{}: {}".format(name, _text(error)).rstrip(": ")
     remedy = guard.remedy_for(cause) or remedy_for(cause, spec)
     if isinstance(error, SyntaxError) and error.filename and spec.owns(error.filename):
         place = notes.file_place(spec, error.filename, error.lineno or 1)
-        cause = "{}: {}".format(kind, error.msg)
+        cause = "{}: {}".format(name, error.msg)
     for link in _chain(error):
         # transformers catches the refusal of its trust_remote_code prompt and raises its own error.
         if isinstance(link, PromptRefused) and (link is error or "trust_remote_code" in cause):
             cause, remedy = link.cause, link.remedy
-    notes.leave("exception", cause, remedy, place)
+    notes.leave(kind, cause, remedy, place)
 
 
 def _text(error: BaseException) -> str:

@@ -59,6 +59,9 @@ def wrap(owner: Any, name: str, around: Callable[..., Any]) -> None:
     original = getattr(owner, name, None)
     if original is None:
         return
+    if isinstance(inspect.getattr_static(owner, name, None), staticmethod):
+        setattr(owner, name, staticmethod(functools.partial(around, original)))
+        return
     is_classmethod = inspect.isclass(owner) and inspect.ismethod(original)
     function = original.__func__ if is_classmethod else original
 
@@ -66,7 +69,11 @@ def wrap(owner: Any, name: str, around: Callable[..., Any]) -> None:
     def wrapper(*args: Any, **kwargs: Any) -> Any:
         return around(function, *args, **kwargs)
 
-    setattr(owner, name, classmethod(wrapper) if is_classmethod else wrapper)
+    if inspect.ismodule(owner) and inspect.isbuiltin(original):
+        # Unlike a function, and like the builtin, a partial does not bind when a class keeps it.
+        setattr(owner, name, functools.update_wrapper(functools.partial(around, original), original))
+    else:
+        setattr(owner, name, classmethod(wrapper) if is_classmethod else wrapper)
 
 
 def announce(message: str) -> None:

@@ -25,6 +25,10 @@ def start() -> None:
         job = spec, guard
         parsers.install(spec, guard)
         trainer.install(spec, guard)
+        if spec.rehearsal is not None:
+            from . import rehearsal
+
+            rehearsal.install(spec, guard, **spec.rehearsal)
         # Registered first, so it runs after the script's own exit handlers.
         atexit.register(failures.record_exit, spec, guard)
     _run_hidden_sitecustomize()

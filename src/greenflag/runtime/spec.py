@@ -33,6 +33,7 @@ class Spec(NamedTuple):
     layers: List[str] = []  # noqa: RUF012  (site-packages folders in front of the Python at `layered_over`)
     layered_over: str = ""
     scratch: Optional[str] = None  # removed when the job ends
+    rehearsal: Optional[Dict[str, Any]] = None  # see rehearsal.install
 
     def path(self, *parts: str) -> str:
         return os.path.join(self.folder, *parts)

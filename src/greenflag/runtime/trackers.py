@@ -6,7 +6,6 @@ Each is judged when the script starts it, not before, because scripts often set 
 import importlib.util
 import os
 import sys
-
 from typing import Any, Callable, NamedTuple, Optional, Tuple
 from urllib.parse import urlsplit
 
@@ -16,7 +15,7 @@ from .prompts import nobody_is_watching
 CONNECT_SECONDS = 5
 
 
-class _Tracker(NamedTuple):
+class Tracker(NamedTuple):
     module: str
     entry_points: Tuple[str, ...]
     key_variable: str
@@ -27,21 +26,21 @@ class _Tracker(NamedTuple):
     sync: str
 
 
-_OTHERS = (
-    _Tracker(
+OTHER_TRACKERS = (
+    Tracker(
         "comet_ml", ("start",), "COMET_API_KEY", ("~/.comet.config", ".comet.config"),
         "COMET_URL_OVERRIDE", "https://www.comet.com", ("COMET_START_ONLINE", "0"), "comet upload",
     ),
-    _Tracker(
+    Tracker(
         "neptune", ("Run.__init__",), "NEPTUNE_API_TOKEN", (),
         "NEPTUNE_API_URL", "https://app.neptune.ai", ("NEPTUNE_MODE", "offline"), "neptune sync",
     ),
-    _Tracker(
+    Tracker(
         "clearml", ("Task.init",), "CLEARML_API_ACCESS_KEY", ("~/clearml.conf", "$CLEARML_CONFIG_FILE"),
         "CLEARML_API_HOST", "https://api.clear.ml", ("CLEARML_OFFLINE_MODE", "1"),
         "clearml-task --import-offline-session",
     ),
-    _Tracker(
+    Tracker(
         "swanlab", ("init",), "SWANLAB_API_KEY", ("~/.swanlab/.netrc",),
         "SWANLAB_API_HOST", "https://api.swanlab.cn", ("SWANLAB_MODE", "offline"), "swanlab sync",
     ),
@@ -51,7 +50,7 @@ _OTHERS = (
 def install() -> None:
     when_imported("wandb", _Wandb().patch)
     when_imported("mlflow", _patch_mlflow)
-    for tracker in _OTHERS:
+    for tracker in OTHER_TRACKERS:
         when_imported(tracker.module, _patcher(tracker))
 
 
@@ -190,8 +189,15 @@ def _patch_mlflow(module: Any) -> None:
     wrap(module, "start_run", start)
 
 
-def _patcher(tracker: _Tracker) -> Callable[[Any], None]:
+def switch_offline(tracker: Tracker) -> None:
     variable, offline = tracker.switch
+    os.environ[variable] = offline
+    if tracker.module == "clearml":  # It read the variable when it was imported.
+        sys.modules["clearml"].Task.set_offline(True)
+
+
+def _patcher(tracker: Tracker) -> Callable[[Any], None]:
+    variable, _ = tracker.switch
 
     def start(original: Any, *args: Any, **kwargs: Any) -> Any:
         chosen = variable in os.environ or any(kwargs.get(name) for name in ("api_key", "api_token", "mode"))
@@ -201,10 +207,7 @@ def _patcher(tracker: _Tracker) -> Callable[[Any], None]:
             server = os.environ.get(tracker.server_variable, tracker.server)
             obstacle = _obstacle(bool(os.environ.get(tracker.key_variable)), server)
             if obstacle is not None:
-                                os.environ[variable] = offline
-                if tracker.module == "clearml":  # It read the variable when it was imported.
-                    sys.modules["clearml"].Task.set_offline(True)
-
+                switch_offline(tracker)
                 announce(
                     "{} {}, so it records offline. To upload later: {}".format(
                         tracker.module, obstacle, tracker.sync

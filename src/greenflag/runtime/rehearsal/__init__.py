@@ -1,0 +1,21 @@
+"""Turns a job into a rehearsal of itself: a few steps, on a sample, touching nothing outside its folder."""
+
+import os
+from typing import List
+
+from ..guard import Guard
+from ..spec import Spec
+from . import cpu, outside, shadow, steps
+
+
+def install(spec: Spec, guard: Guard, placeholders: List[str], adapt_to_cpu: bool, whole_data: bool) -> None:
+    """`placeholders` are secrets that the user has not set. `whole_data` samples only what is trained on."""
+    for name in placeholders:
+        os.environ.setdefault(name, "rehearsal-placeholder")
+    if "HF_TOKEN" in placeholders:
+        os.environ["HF_HUB_DISABLE_IMPLICIT_TOKEN"] = "1"
+    shadow.install(spec)
+    outside.install(spec)
+    steps.install(spec, guard, whole_data)
+    if adapt_to_cpu:
+        cpu.install(spec)

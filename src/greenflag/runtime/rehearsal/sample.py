@@ -1,0 +1,115 @@
+"""A few rows of a dataset that are the most likely to break training: the longest, and one of each label."""
+
+import time
+from typing import Any, Dict, Iterator, List, Optional, Tuple
+
+MAX_LABELS = 200
+SCAN_SECONDS = 10.0
+_LABELS = ("labels", "label", "label_ids")
+
+
+class _Chosen:
+    """Some rows of a torch dataset or a list, which otherwise behaves as the whole."""
+
+    def __init__(self, whole: Any, rows: List[int]) -> None:
+        self._whole, self._rows = whole, rows
+
+    def __len__(self) -> int:
+        return len(self._rows)
+
+    def __getitem__(self, index: int) -> Any:
+        return self._whole[self._rows[index]]
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        return getattr(self._whole, name)
+
+
+def is_sized(dataset: Any) -> bool:
+    return (
+        hasattr(dataset, "__len__")
+        and hasattr(dataset, "__getitem__")
+        and not isinstance(dataset, (dict, str))
+    )
+
+
+def sample(dataset: Any, at_least: int, multiple_of: int = 1) -> Any:
+    """`dataset` itself when it is no bigger than the sample would be."""
+    if not is_sized(dataset) or len(dataset) <= at_least:
+        return dataset
+    is_arrow = hasattr(dataset, "column_names") and hasattr(dataset, "select")
+    rows = set(_telling_rows(_scan_columns(dataset) if is_arrow else _scan_items(dataset)))
+    wanted = min(len(dataset), -(-max(at_least, len(rows)) // multiple_of) * multiple_of)
+    for row in range(len(dataset)):
+        if len(rows) >= wanted:
+            break
+        rows.add(row)
+    return dataset.select(sorted(rows)) if is_arrow else _Chosen(dataset, sorted(rows))
+
+
+def _telling_rows(rows: Iterator[Tuple[int, Any]]) -> List[int]:
+    """`rows` gives each row's length and label. The extreme labels are kept however many there are."""
+    firsts: Dict[Any, int] = {}
+    longest, shortest = (-1, 0), (float("inf"), 0)
+    for row, (length, label) in enumerate(rows):
+        longest, shortest = max(longest, (length, row)), min(shortest, (length, row))
+        for each in set(label) if isinstance(label, list) else [label]:
+            firsts.setdefault(each, row)
+    numbers = [label for label in firsts if isinstance(label, (int, float))]
+    extremes = [min(numbers), max(numbers)] if numbers else []
+    are_classes = len(firsts) <= MAX_LABELS and not any(
+        isinstance(each, float) and each % 1 for each in firsts
+    )
+    kept = list(firsts) if are_classes else [*extremes, *([None] if None in firsts else [])]
+    return [longest[1], shortest[1], *(firsts[label] for label in kept)]
+
+
+def _scan_columns(dataset: Any) -> Iterator[Tuple[int, Any]]:
+    import pyarrow as pa
+    import pyarrow.compute as pc
+
+    schema = dataset.data.schema
+    texts = [
+        field.name
+        for field in schema
+        if pa.types.is_string(field.type) or pa.types.is_large_string(field.type)
+    ]
+    measured = ["input_ids"] if "input_ids" in schema.names else texts
+    label = next((name for name in _LABELS if name in schema.names), None)
+    order = getattr(dataset, "_indices", None)
+    lengths = [0] * dataset.data.num_rows
+    for name in measured:
+        column = dataset.data.column(name)
+        measure = pc.binary_length if name in texts else pc.list_value_length
+        lengths = [total + (size or 0) for total, size in zip(lengths, measure(column).to_pylist())]
+    labels = _labels(dataset.data.column(label)) if label else [None] * len(lengths)
+    for row in range(len(lengths)) if order is None else order.column(0).to_pylist():
+        yield lengths[row], labels[row]
+
+
+def _labels(column: Any) -> List[Any]:
+    """Each row's label. For a list of labels, as many of them as can matter."""
+    labels: List[Any] = []
+    for start in range(0, len(column), 1000):
+        labels += map(_reduced, column.slice(start, 1000).to_pylist())
+    return labels
+
+
+def _reduced(label: Any) -> Any:
+    label = label.tolist() if hasattr(label, "tolist") else label
+    if isinstance(label, (list, tuple)):
+        values = {each for each in label if isinstance(each, (int, float))}
+        return sorted(values) if len(values) <= 20 else [min(values), max(values)]
+    return label if isinstance(label, (int, float, str)) else None
+
+
+def _scan_items(dataset: Any) -> Iterator[Tuple[int, Any]]:
+    deadline = time.monotonic() + SCAN_SECONDS  # Reading an item may load an image.
+    for row in range(len(dataset)):
+        item: Optional[Any] = dataset[row]
+        if not hasattr(item, "keys") or time.monotonic() > deadline:
+            return
+        fields = dict(item or {})
+        label = next((fields[name] for name in _LABELS if name in fields), None)
+        yield len(fields.get("input_ids", ())), _reduced(label)

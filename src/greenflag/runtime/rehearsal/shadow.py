@@ -1,0 +1,204 @@
+"""Sends a rehearsal's writes to a shadow tree, so that the user's own files are left alone.
+
+This covers Python's file functions and the savers of torch, transformers and datasets, whose compiled code
+bypasses those. It is a courtesy to an honest script, not a sandbox: a shell command is not redirected.
+"""
+
+import builtins
+import io
+import os
+import shutil
+from typing import Any, Callable, Optional
+
+from ..patching import when_imported, wrap
+from ..spec import Spec
+
+_stat, _mkdir = os.stat, os.mkdir
+_WRITE_FLAGS = os.O_WRONLY | os.O_RDWR | os.O_CREAT
+_PATH_KEYWORDS = (
+    *("file", "path", "name", "src", "f", "filename", "save_directory", "output_dir", "dataset_path"),
+    *("dataset_dict_path", "pretrained_model_name_or_path", "pretrained_model_name", "model_id"),
+)
+_WHOLE = ".saved-whole"
+
+
+class Shadow:
+    def __init__(self, spec: Spec) -> None:
+        self._root = spec.private("shadow")
+        caches = (
+            "HF_HOME",
+            "HF_HUB_CACHE",
+            "HF_DATASETS_CACHE",
+            "TRANSFORMERS_CACHE",
+            "TORCH_HOME",
+            "XDG_CACHE_HOME",
+        )
+        free = [spec.folder, spec.scratch, "~/.cache", "~/Library/Caches", "/dev", "/proc", "/sys"]
+        free += [os.environ.get(name) for name in (*caches, "TMPDIR")]
+        self._free = tuple(os.path.realpath(os.path.expanduser(path)) + os.sep for path in free if path)
+        # Folders that a platform provides, and that scripts name outright.
+        self._platform = {
+            "/opt/ml/input": spec.private("input"),
+            "/opt/ml/model": spec.path("model"),
+            "/opt/ml/output/data": spec.path("output"),
+            "/opt/ml/checkpoints": spec.path("checkpoints"),
+            "/kaggle/working": spec.code,
+        }
+
+    def twin(self, path: Any) -> Optional[str]:
+        """Where writes to `path` go instead, or None if it may be written."""
+        if not isinstance(path, (str, os.PathLike)) or "://" in str(path):
+            return None
+        real = os.path.realpath(os.fsdecode(path))
+        if (real + os.sep).startswith(self._free):
+            return None
+        for folder, ours in self._platform.items():
+            if (real + os.sep).startswith(folder + os.sep):
+                return ours + real[len(folder) :]
+        return self._root + real
+
+    def to_read(self, path: Any) -> Any:
+        twin = self.twin(path)
+        if twin is None or not _exists(twin):
+            return path
+        is_partial = os.path.isdir(twin) and not _exists(twin + _WHOLE) and _exists(path)
+        return path if is_partial else twin
+
+    def to_write(self, path: Any, keeps_contents: bool = False) -> Any:
+        twin = self.twin(path)
+        if twin is None:
+            return path
+        if _exists(os.path.dirname(os.path.abspath(path))):  # Otherwise the real write would fail too.
+            _make_folders(os.path.dirname(twin))
+        if keeps_contents and not _exists(twin) and os.path.isfile(path):
+            shutil.copyfile(path, twin)
+        return twin
+
+    def to_save(self, path: Any) -> Any:
+        """For a saver that makes its own folder, which is then read as a whole."""
+        twin = self.twin(path)
+        if twin is None:
+            return path
+        _make_folders(twin + _WHOLE if twin.startswith(self._root) else twin)
+        return twin
+
+
+def install(spec: Spec) -> None:
+    shadow = Shadow(spec)
+
+    def open_file(original: Any, file: Any, mode: str = "r", *args: Any, **kwargs: Any) -> Any:
+        if kwargs.get("opener") is None:  # An opener decides for itself what `file` means.
+            writes = set(mode) & set("wxa+")
+            file = shadow.to_write(file, "w" not in mode) if writes else shadow.to_read(file)
+        return original(file, mode, *args, **kwargs)
+
+    def open_descriptor(original: Any, path: Any, flags: int, *args: Any, **kwargs: Any) -> Any:
+        if flags & _WRITE_FLAGS and kwargs.get("dir_fd") is None:
+            path = shadow.to_write(path, not flags & os.O_TRUNC)
+        return original(path, flags, *args, **kwargs)
+
+    def look(original: Any, *args: Any, **kwargs: Any) -> Any:
+        try:
+            return original(*args, **kwargs)
+        except FileNotFoundError:
+            return _with_path(shadow.to_read)(original, *args, **kwargs)
+
+    def change(original: Any, path: Any, *args: Any, **kwargs: Any) -> Any:
+        twin = None if kwargs.get("dir_fd") is not None else shadow.twin(path)
+        if twin is None:
+            return original(path, *args, **kwargs)
+        return original(twin, *args, **kwargs) if _exists(twin) or not _exists(path) else None
+
+    def move(original: Any, src: Any, dst: Any, **kwargs: Any) -> Any:
+        source = shadow.to_read(src)
+        if shadow.twin(source) is None:
+            return original(source, shadow.to_write(dst), **kwargs)
+        return (shutil.copytree if os.path.isdir(source) else shutil.copyfile)(source, shadow.to_write(dst))
+
+    def link(original: Any, src: Any, dst: Any, *args: Any, **kwargs: Any) -> Any:
+        return original(src, shadow.to_write(dst), *args, **kwargs)
+
+    wrap(builtins, "open", open_file)
+    wrap(io, "open", open_file)
+    wrap(os, "open", open_descriptor)
+    wrap(os, "mkdir", _with_path(lambda path: path if _exists(path) else shadow.to_write(path)))
+    for names, around in (
+        (("stat", "listdir", "scandir"), look),
+        (("remove", "unlink", "rmdir", "chmod", "truncate", "utime"), change),
+        (("rename", "replace"), move),
+        (("link", "symlink"), link),
+    ):
+        for name in names:
+            wrap(os, name, around)
+    wrap(shutil, "rmtree", change)
+    _patch_libraries(shadow)
+
+
+def _patch_libraries(shadow: Shadow) -> None:
+    read, write, save = shadow.to_read, shadow.to_write, shadow.to_save
+    pretrained = {"save_pretrained": (save, 1), "from_pretrained": (read, 1)}
+    on_disk = {"save_to_disk": (save, 1), "load_from_disk": (read, 0)}
+    owners = {
+        ("torch", ""): {"save": (write, 1), "load": (read, 0)},
+        ("safetensors.torch", ""): {"save_file": (write, 1), "load_file": (read, 0)},
+        ("pyarrow.parquet", ""): {"write_table": (write, 1), "read_table": (read, 0)},
+        ("datasets.load", ""): {"load_from_disk": (read, 0)},
+        ("datasets.arrow_dataset", "Dataset."): on_disk,
+        ("datasets.dataset_dict", "DatasetDict."): on_disk,
+        ("tokenizers", "Tokenizer."): {"save": (write, 1), "from_file": (read, 0)},
+        ("transformers.modeling_utils", "PreTrainedModel."): pretrained,
+        ("transformers.tokenization_utils_base", "PreTrainedTokenizerBase."): pretrained,
+        ("transformers.trainer", "Trainer."): {"save_model": (save, 1)},
+        ("peft.peft_model", "PeftModel."): {"save_pretrained": (save, 1), "from_pretrained": (read, 2)},
+    }
+
+    def patcher(owner: str, functions: Any) -> Callable[[Any], None]:
+        def patch(module: Any) -> None:
+            for name, (redirect, position) in functions.items():
+                wrap(module, owner + name, _with_path(redirect, position))
+
+        return patch
+
+    for (module, owner), functions in owners.items():
+        when_imported(module, patcher(owner, functions))
+
+    def post_init(original: Any, settings: Any) -> None:
+        if settings.output_dir:
+            settings.output_dir = save(settings.output_dir)
+        original(settings)
+
+    when_imported(
+        "transformers.training_args", lambda m: wrap(m, "TrainingArguments.__post_init__", post_init)
+    )
+    # Otherwise `map` writes its results beside the data.
+    when_imported(
+        "datasets",
+        lambda m: m.disable_caching() if hasattr(m, "disable_caching") else m.set_caching_enabled(False),
+    )
+
+
+def _with_path(redirect: Callable[[Any], Any], position: int = 0) -> Callable[..., Any]:
+    def call(original: Any, *args: Any, **kwargs: Any) -> Any:
+        if kwargs.get("dir_fd") is not None:
+            return original(*args, **kwargs)
+        if len(args) > position:
+            args = (*args[:position], redirect(args[position]), *args[position + 1 :])
+        else:
+            kwargs.update({name: redirect(kwargs[name]) for name in _PATH_KEYWORDS if name in kwargs})
+        return original(*args, **kwargs)
+
+    return call
+
+
+def _exists(path: Any) -> bool:
+    try:
+        _stat(path)
+    except (OSError, ValueError):
+        return False
+    return True
+
+
+def _make_folders(path: str) -> None:
+    if not _exists(path):
+        _make_folders(os.path.dirname(path))
+        _mkdir(path)

@@ -1,0 +1,146 @@
+"""Shortens training to a few steps that still evaluate, save and resume."""
+
+import itertools
+import math
+import os
+from typing import Any, Dict
+
+from .. import failures
+from ..guard import Guard
+from ..patching import when_imported, wrap
+from ..spec import Spec
+from . import events
+from .sample import is_sized, sample
+
+BATCH_SIZE = 8
+EPOCHS = 2
+EVALUATION_ROWS = 32
+PREPARATION_ROWS = 5000
+LOADER_BATCHES = 3
+
+
+def install(spec: Spec, guard: Guard, whole_data: bool) -> None:
+    steps = _Steps(spec, guard)
+    when_imported("transformers.trainer", lambda module: wrap(module, "Trainer.train", steps.train))
+    when_imported(
+        "torch.utils.data.dataloader", lambda module: wrap(module, "DataLoader.__iter__", steps.batches)
+    )
+
+    def patch_evaluation(module: Any) -> None:
+        wrap(module, "Trainer.get_eval_dataloader", steps.evaluation_loader)
+        wrap(module, "Trainer.predict", steps.predict)
+
+    when_imported("transformers.trainer", lambda module: wrap(module, "Trainer.evaluate", steps.evaluate))
+    if not whole_data:
+        steps.samples_everything = True
+        when_imported("transformers.trainer", patch_evaluation)
+        when_imported("datasets.arrow_dataset", lambda module: wrap(module, "Dataset.map", steps.map))
+
+
+class _Steps:
+    def __init__(self, spec: Spec, guard: Guard) -> None:
+        self._spec = spec
+        self._guard = guard
+        self._in_trainer = 0
+        self.samples_everything = False
+
+    def train(self, original: Any, trainer: Any, *args: Any, **kwargs: Any) -> Any:
+        settings, whole = trainer.args, trainer.train_dataset
+        _shrink_batches(settings)
+        trainer._train_batch_size = settings.train_batch_size
+        rows_per_step = settings.train_batch_size * settings.gradient_accumulation_steps
+        trainer.train_dataset = sample(whole, 2 * rows_per_step, rows_per_step)
+        rows = len(trainer.train_dataset) if is_sized(trainer.train_dataset) else 2 * rows_per_step
+        _shorten_schedule(settings, math.ceil(rows / rows_per_step))
+        try:
+            result = self._inside(original, trainer, *args, **kwargs)
+            self._did("trained for {} steps on {} rows".format(trainer.state.global_step, rows))
+            self._resume(original, trainer)
+        finally:
+            trainer.train_dataset = whole
+        return result
+
+    def evaluate(self, original: Any, trainer: Any, *args: Any, **kwargs: Any) -> Any:
+        metrics = self._inside(original, trainer, *args, **kwargs)
+        self._did("evaluated")
+        return metrics
+
+    def evaluation_loader(self, original: Any, trainer: Any, eval_dataset: Any = None) -> Any:
+        whole = trainer.eval_dataset if eval_dataset is None else eval_dataset
+        if isinstance(whole, str):
+            whole = trainer.eval_dataset[whole]
+        if hasattr(whole, "take") and not is_sized(whole):
+            return original(trainer, whole.take(EVALUATION_ROWS))
+        return original(trainer, self._sample(whole, EVALUATION_ROWS))
+
+    def predict(self, original: Any, trainer: Any, test_dataset: Any, *args: Any, **kwargs: Any) -> Any:
+        """A sample's predictions, repeated to the length that the script expects."""
+        few = self._sample(test_dataset, EVALUATION_ROWS)
+        output = self._inside(original, trainer, few, *args, **kwargs)
+        if few is test_dataset:
+            return output
+        rows = [row % len(few) for row in range(len(test_dataset))]
+        return output._replace(
+            predictions=_repeat(output.predictions, rows), label_ids=_repeat(output.label_ids, rows)
+        )
+
+    def map(self, original: Any, dataset: Any, *args: Any, **kwargs: Any) -> Any:
+        is_large = len(dataset) > 2 * PREPARATION_ROWS
+        return original(self._sample(dataset, PREPARATION_ROWS) if is_large else dataset, *args, **kwargs)
+
+    def batches(self, original: Any, loader: Any) -> Any:
+        """A hand-written loop gets the first few batches of each pass."""
+        if self._in_trainer or not self.samples_everything:
+            return original(loader)
+        events.record(self._spec, "sampled", "loader")
+        return itertools.islice(original(loader), LOADER_BATCHES)
+
+    def _resume(self, train: Any, trainer: Any) -> None:
+        step = trainer.state.global_step
+        checkpoint = os.path.join(trainer.args.output_dir, "checkpoint-{}".format(step))
+        if not os.path.isdir(checkpoint):
+            return
+        self._did("saved checkpoints")
+        if getattr(trainer.args, "save_only_model", False):
+            return
+        trainer.args.max_steps = step + 1
+        try:
+            self._inside(train, trainer, checkpoint)
+            self._did("resumed from one")
+        except Exception as error:
+            failures.record_exception(self._spec, self._guard, error, kind="resume")
+
+    def _sample(self, dataset: Any, rows: int) -> Any:
+        few = sample(dataset, rows)
+        if few is not dataset:
+            events.record(self._spec, "sampled", "rows")
+        return few
+
+    def _inside(self, method: Any, *args: Any, **kwargs: Any) -> Any:
+        self._in_trainer += 1
+        try:
+            return method(*args, **kwargs)
+        finally:
+            self._in_trainer -= 1
+
+    def _did(self, what: str) -> None:
+        events.record(self._spec, "did", what)
+
+
+def _shrink_batches(settings: Any) -> None:
+    limits = {"per_device_train_batch_size": BATCH_SIZE, "per_device_eval_batch_size": BATCH_SIZE}
+    for name, limit in dict(limits, gradient_accumulation_steps=1).items():
+        setattr(settings, name, min(getattr(settings, name), limit))
+
+
+def _shorten_schedule(settings: Any, steps_per_epoch: int) -> None:
+    """The script's own strategies stay; only their intervals shrink."""
+    changes: Dict[str, Any] = dict.fromkeys(("eval_steps", "save_steps", "logging_steps"), steps_per_epoch)
+    changes.update(max_steps=EPOCHS * steps_per_epoch, eval_delay=0, save_total_limit=2)
+    vars(settings).update(changes)
+
+
+def _repeat(values: Any, rows: Any) -> Any:
+    if isinstance(values, (tuple, list)):
+        return type(values)(_repeat(each, rows) for each in values)
+    return values if values is None else values[rows]
