@@ -1,0 +1,125 @@
+import pickle
+
+import pytest
+
+from greenflag import GreenflagError, create_table
+from greenflag.tables.compaction import compact
+from greenflag.tables.computing import Computation
+from greenflag.tables.staleness import stale_columns
+
+
+class Upper:
+    def __init__(self, fail_at=None):
+        self.batches = []
+        self.fail_at = fail_at
+
+    def __call__(self, batch):
+        if len(self.batches) == self.fail_at:
+            raise KeyboardInterrupt
+        self.batches.append(batch["text"])
+        return {"upper": [text.upper() for text in batch["text"]], "size": list(map(len, batch["text"]))}
+
+
+def run(table, outputs=("upper",), **options):
+    fn = Upper()
+    return table.compute(fn, ["text"], outputs, **options), fn.batches
+
+
+def test_only_stale_rows_are_computed(table):
+    table, batches = run(table, batch_size=3)
+    assert batches == [list("abc"), ["d"]]
+    assert run(table) == (table, [])
+    table = table.update([0], {"label": [5]}).update([2], {"text": ["x"]}).delete([1])
+    table = compact(table.append({"text": ["y", "z"], "upper": [None, "given"]}))
+    assert table.stale("upper") == [1, 3]
+    assert stale_columns(table) == {"upper": 2}
+    table, batches = run(table)
+    assert batches == [["x", "y"]]
+    assert table.to_arrow()["upper"].to_pylist() == ["A", "X", "D", "Y", "given"]
+    assert stale_columns(table) == {}
+
+
+def test_an_input_changed_during_the_computation_leaves_its_row_stale(table):
+    table.update([1], {"text": ["x"]})
+    assert run(table)[0].stale("upper") == [1]
+
+
+@pytest.mark.parametrize("revision", [None, "2"])
+def test_an_interrupted_computation_keeps_its_finished_batches(table, revision):
+    table = run(table)[0] if revision else table
+    with pytest.raises(KeyboardInterrupt):
+        table.compute(Upper(fail_at=3), ["text"], ["upper"], revision, batch_size=1)
+    assert table.latest().stale("upper") == [3]
+    assert run(table.latest(), revision=revision)[1] == [["d"]]
+
+
+def test_results_are_visible_before_the_computation_ends(table):
+    seen = []
+    table.compute(lambda b: seen.append(table.latest().version) or {"x": [1]}, ["text"], ["x"], batch_size=1)
+    assert seen[:2] == [1, 2]
+
+
+def test_a_new_revision_recomputes_everything_and_may_change_the_type(table):
+    table = run(table)[0].compute(lambda b: {"upper": [1.5]}, ["text"], ["upper"], revision=2, batch_size=1)
+    assert table.to_arrow()["upper"].to_pylist() == [1.5] * 4
+    assert table.stale("upper") == []
+
+
+def test_a_corrected_value_survives_until_its_input_changes(table):
+    table = run(table)[0].update([0], {"upper": ["mine"]})
+    table, _ = run(table, ["upper", "size"])
+    assert table.to_arrow().to_pylist()[0] == {"text": "a", "label": 0, "upper": "mine", "size": 1}
+    assert table.update([0], {"text": ["x"]}).stale("upper") == [0]
+
+
+def test_inputs_are_followed_through_renames_and_replacements(table):
+    table = run(table)[0].rename_column("text", "body")
+    assert table.stale("upper") == []
+    table = table.update([3], {"body": ["x"]})
+    assert table.stale("upper") == [3]
+    assert table.drop_column("body").add_column("text", list("wxyz")).stale("upper") == [0, 1, 2, 3]
+
+
+def test_values_that_were_not_computed_are_kept(table):
+    table, batches = run(table.add_column("upper", ["mine"], rows=[1]))
+    assert batches == [list("acd")]
+    with pytest.warns(UserWarning, match="already filled"):
+        table.compute(lambda batch: 1 / 0, ["text"], ["label"])
+
+
+def test_nulls_at_first_do_not_settle_the_type(tmp_path):
+    table = create_table(tmp_path, {"n": [None, None, 1]})
+    table = table.compute(lambda batch: {"m": batch["n"]}, ["n"], ["m"], batch_size=1)
+    assert table.to_arrow()["m"].to_pylist() == [None, None, 1]
+    assert table.stale("m") == []
+
+
+def test_shares_of_one_computation_can_run_apart(table):
+    plan = Computation.plan(table, ["text"], ["upper"], None, 1)
+    for start in (2, 0):
+        pickle.loads(pickle.dumps(plan)).run(
+            Upper(), plan.rows().between(start, start + 2), lambda rows: None
+        )
+    assert table.latest().to_arrow()["upper"].to_pylist() == list("ABCD")
+
+
+def test_a_class_is_built_once(table):
+    assert table.compute(Upper, "text", "upper").to_arrow()["upper"].to_pylist() == list("ABCD")
+
+
+@pytest.mark.parametrize(
+    ("options", "words"),
+    [
+        ({"fn": lambda batch: {"x": [1]}}, "1 values of 'x' for 4 rows"),
+        ({"fn": lambda batch: {"y": [1] * 4}}, "no 'x', only 'y'"),
+        ({"fn": lambda batch: None}, "returned NoneType"),
+        ({"outputs": ["text"]}, "both an input and an output"),
+        ({"inputs": ["txt"]}, "did you mean 'text'"),
+        ({"batch_size": 0}, "batch_size"),
+        ({"engine": "ray"}, "no Ray engine"),
+    ],
+)
+def test_a_wrong_computation_commits_nothing(table, options, words):
+    with pytest.raises(GreenflagError, match=words):
+        table.compute(**{"fn": Upper(), "inputs": ["text"], "outputs": ["x"], **options})
+    assert table.latest() == table

@@ -1,0 +1,122 @@
+"""The files on disk: what earlier releases wrote, what later ones might, and what strangers send."""
+
+import base64
+import json
+import shutil
+import zlib
+
+import numpy as np
+import pyarrow as pa
+import pytest
+import xxhash
+
+from greenflag import GreenflagError, VersionExpired, open_table
+from greenflag.storage.store import open_store
+from greenflag.tables.verification import verify
+from support import FIXTURES
+
+FORMAT_1 = FIXTURES / "tables" / "format-1"
+EXPECTED = {int(key): value for key, value in json.loads((FORMAT_1 / "expected.json").read_text()).items()}
+
+
+def test_the_format_1_fixture_reads_and_takes_writes(tmp_path):
+    folder = shutil.copytree(FORMAT_1 / "table", tmp_path / "table")
+    assert verify(open_store(folder)).problems == {}
+    assert {version: open_table(folder, version).to_dataset()[:] for version in EXPECTED} == EXPECTED
+    assert open_table(folder, "raw").features["label"].names == ["neg", "pos"]
+    with pytest.raises(VersionExpired):
+        open_table(folder, 2)
+    table = open_table(folder)
+    assert table.stale("size") == [0, 1, 3, 6, 7]
+    table = table.compute(lambda b: {"size": list(map(len, b["review"]))}, ["review"], ["size"], revision="1")
+    assert table.to_arrow()["size"].to_pylist() == [1, 1, 8, 1, 8, 8, 1, 4]
+
+
+@pytest.mark.parametrize("version", EXPECTED)
+def test_the_specification_is_enough_to_read_a_table(version):
+    """A second reader, which follows docs/table-format.md and uses nothing of greenflag."""
+    root = FORMAT_1 / "table"
+
+    def blob(file, offset, size, checksum):
+        content = (root / "data" / file).read_bytes()[offset : offset + size]
+        assert xxhash.xxh3_64_hexdigest(content) == checksum
+        return content
+
+    def stamped_ids(first, stop, count, runs):
+        if runs is None:
+            return [(id, 0) for id in range(first, stop)]
+        packed = base64.b64decode(runs) if isinstance(runs, str) else blob(*runs)
+        found = []
+        for gap, length, written, _ in np.frombuffer(zlib.decompress(packed), "<i8").reshape(4, -1).T:
+            found += [(id, written) for id in range(first + gap, first + gap + length)]
+            first += gap + length
+        return found
+
+    manifest = json.loads((root / "versions" / f"{version:012}.json").read_text())["content"]
+    deleted = dict(stamped_ids(*manifest["deleted"])) if manifest["deleted"] else {}
+    table = {}
+    for column in manifest["columns"]:
+        cells = {}
+        paged = [piece for page in column.get("pages", []) for piece in json.loads(blob(*page))]
+        for piece in paged + column.get("pieces", []):
+            ids = stamped_ids(*piece["rows"])
+            stream = piece["data"] and pa.ipc.open_stream(blob(*piece["data"]))
+            values = stream.read_all()["values"].to_pylist() if stream else [None] * len(ids)
+            for (id, written), value in zip(ids, values, strict=True):
+                if (written := piece.get("written", written)) >= cells.get(id, [0])[0]:
+                    cells[id] = (written, value)
+        live = (id for id in range(manifest["next_row"]) if id not in deleted)
+        table[column["name"]] = [cells.get(id, (0, None))[1] for id in live]
+    assert table == EXPECTED[version]
+
+
+def test_a_newer_format_says_to_upgrade(table, tmp_path):
+    (tmp_path / "table" / "versions" / "000000000002.json").write_text(
+        '{"format_version": 2, "checksum": []}'
+    )
+    for use in (lambda: open_table(table.location), lambda: table.append({"text": ["e"]})):
+        with pytest.raises(GreenflagError, match="upgrade"):
+            use()
+
+
+def first_piece(manifest):
+    return manifest["columns"][0]["pieces"][0]
+
+
+@pytest.mark.parametrize(
+    "edit",
+    [
+        lambda m: first_piece(m)["data"].__setitem__(0, "../../secret.arrow"),
+        lambda m: first_piece(m)["data"].__setitem__(1, 10**9),
+        lambda m: first_piece(m).update(rows=[0, 9, 9, None]),
+        lambda m: first_piece(m).update(
+            rows=[0, 4, 4, base64.b64encode(zlib.compress(bytes(10**7))).decode()]
+        ),
+        lambda m: m["columns"][0].update(feature={"_type": "Value", "dtype": "nonsense"}),
+        lambda m: m["columns"][1].update(feature=m["columns"][0]["feature"]),
+        lambda m: m.update(table_id="../../elsewhere"),
+        lambda m: m.update(version=7),
+    ],
+)
+def test_a_manifest_that_lies_is_refused(table, tmp_path, edit):
+    path = tmp_path / "table" / "versions" / "000000000001.json"
+    manifest = json.loads(path.read_text())["content"]
+    edit(manifest)
+    checksum = xxhash.xxh3_64_hexdigest(json.dumps(manifest).encode())
+    path.write_text(json.dumps({"format_version": 1, "checksum": checksum, "content": manifest}))
+    with pytest.raises(GreenflagError, match="table verify"):
+        open_table(table.location).to_arrow()
+
+
+def test_a_link_out_of_the_table_is_not_followed(table, tmp_path):
+    (file,) = (tmp_path / "table" / "data").iterdir()
+    file.symlink_to(file.rename(tmp_path / "outside"))
+    with pytest.raises(GreenflagError, match="leads out"):
+        table.to_arrow()
+
+
+@pytest.mark.parametrize("hint", ["", "nonsense", "999", "1"])
+def test_a_wrong_hint_does_no_harm(table, tmp_path, hint):
+    newest = table.delete([0]).delete([0])
+    (tmp_path / "table" / "versions" / "hint").write_text(hint)
+    assert open_table(table.location) == newest
