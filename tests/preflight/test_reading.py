@@ -35,6 +35,7 @@ SURE = [
     "import functools\ndef deco(f):\n    @functools.wraps(f)\n    def g():\n        f()\n"
     "    return g\n@deco\ndef h():\n    input()\nh()",
     "import os\ndef f():\n    input()\nif os.path.exists('x'):\n    f()\nf()",
+    "import ray\n@ray.remote\ndef f():\n    input()\nf.remote()",
     "import fire\ndef main():\n    input()\nfire.Fire(main)",
     "try:\n    input()\nexcept ValueError:\n    pass",
     "try:\n    input()\nexcept Exception:\n    raise",

@@ -35,6 +35,8 @@ SETTINGS = [
         f"{HELD_OUT}, compute_metrics=lambda p: dict(f1=1)",
         None,
     ),
+    (f"{BEST}, {BY_EPOCH}", "eval_dataset=dict(a=rows)", "best-model-mismatch"),
+    (f"{BEST}, {BY_EPOCH}, metric_for_best_model='a_loss'", "eval_dataset=dict(a=rows)", None),
     ("metric_for_best_model='loss'", STOPS, "early-stopping-mismatch"),
     (BY_EPOCH, f"{HELD_OUT}, {STOPS}", "early-stopping-mismatch"),
     (f"{BY_EPOCH}, metric_for_best_model='loss'", f"{HELD_OUT}, {STOPS}", None),
@@ -156,6 +158,32 @@ def test_precision_is_judged_for_the_targets_gpu(tmp_path, on, instance, setting
 )
 def test_checkpoints_stay_out_of_the_model_folder(tmp_path, settings, expected):
     assert found(checked(tmp_path, training(settings), on=NEW), "checkpoints-in-model-folder") == expected
+
+
+@pytest.mark.parametrize(("instance", "expected"), [("ml.g4dn.xlarge", ["error"] * 2), ("ml.g5.xlarge", [])])
+def test_accelerate_and_flash_attention_need_ampere_too(tmp_path, instance, expected):
+    code = """
+        import accelerate, transformers
+        accelerate.Accelerator(mixed_precision="bf16")
+        transformers.AutoModel.from_pretrained("m", attn_implementation="flash_attention_2")
+    """
+    verdict = checked(tmp_path, code, on=OLD, sagemaker={"instance": instance})
+    assert found(verdict, "unsupported-precision") == expected
+
+
+@pytest.mark.parametrize(
+    ("parts", "after", "expected"),
+    [
+        ("callbacks=[Asks()]", "trainer.train()", ["error"]),
+        ("callbacks=[Asks()]", "", ["warning"]),
+        ("compute_metrics=lambda p: input()", "trainer.evaluate(rows)", ["error"]),
+        ("compute_metrics=lambda p: input()", "trainer.train()", ["warning"]),
+    ],
+)
+def test_a_trainers_hooks_run_if_it_does(tmp_path, parts, after, expected):
+    code = "import transformers as t\nclass Asks(t.TrainerCallback):\n  def on_epoch_end(self, *a): input()\n"
+    verdict = checked(tmp_path, code + training("'o'", parts, after), on=NEW)
+    assert found(verdict, "unattended-prompt") == expected
 
 
 def sparse(path, gigabytes):

@@ -60,6 +60,8 @@ def get_attribute(reader: Reader, owner: Any, name: str, node: ast.AST) -> Any:
         if len(present) == 1:
             return reader.flow.perhaps(lambda: get_attribute(reader, present[0], name, node))
         return reader.flow.fork(*(partial(get_attribute, reader, each, name, node) for each in present))
+    if isinstance(owner, Function) and name == "remote":  # a Ray task
+        return owner
     if isinstance(owner, facts.PythonVersion) and name in ("major", "minor"):
         return owner[name == "minor"]
     if pure.is_property(owner, name):

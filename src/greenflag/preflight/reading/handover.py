@@ -8,7 +8,9 @@ import re
 from typing import TYPE_CHECKING, Any
 
 from greenflag.preflight.reading import environment
+from greenflag.preflight.reading.flow import Doubt
 from greenflag.preflight.reading.objects import Bound, Class, Function, Instance, Items, Passed, Table
+from greenflag.preflight.reading.training import EVALUATION_HOOKS, TRAINING_HOOKS
 from greenflag.preflight.reading.values import (
     UNKNOWN,
     Call,
@@ -26,7 +28,7 @@ MAX_DEPTH = 6
 _DEEP_NAME = re.compile(
     r"(transformers|datasets)(?:\.[a-z_0-9]+)+(\.(?:[A-Z]|load_(?:from_disk|dataset)$).*)"
 )
-_ALWAYS_CALLS = ("map", "spawn", "notebook_launcher", "Fire", "run", "optimize")
+_ALWAYS_CALLS = ("map", "spawn", "notebook_launcher", "Fire", "run", "optimize", "TorchTrainer")
 
 
 def record_call(
@@ -34,10 +36,12 @@ def record_call(
 ) -> Call:
     if deep := _DEEP_NAME.fullmatch(name):
         name = deep[1] + deep[2]
-    certain = name.rpartition(".")[2] in _ALWAYS_CALLS
-    args = [freeze(reader, value, passed.node, certain) for value in passed.args]
+    role = name.rpartition(".")[2]
+    args = [freeze(reader, value, passed.node, role) for value in passed.args]
     keywords = {
-        key: dataclasses.replace(keyword, value=freeze(reader, keyword.value, passed.node, certain))
+        key: dataclasses.replace(
+            keyword, value=freeze(reader, keyword.value, passed.node, role if role in _ALWAYS_CALLS else key)
+        )
         for key, keyword in passed.keywords.items()
     }
     site, variable = reader.site(passed.node), environment.snapshot(reader)
@@ -47,12 +51,12 @@ def record_call(
     return call
 
 
-def freeze(reader: Reader, value: Any, node: ast.AST, certain: bool = False, depth: int = 0) -> Any:
-    """A value as rules see it. `certain` says that a function among them is sure to be called."""
+def freeze(reader: Reader, value: Any, node: ast.AST, role: str = "", depth: int = 0) -> Any:
+    """A value as rules see it. `role` names the function or keyword that takes it."""
 
     def inner(part: Any) -> Any:
         reader.step()
-        return freeze(reader, part, node, False, depth + 1) if depth < MAX_DEPTH else UNKNOWN
+        return freeze(reader, part, node, "", depth + 1) if depth < MAX_DEPTH else UNKNOWN
 
     if isinstance(value, Table):
         entries = Entries()
@@ -69,14 +73,14 @@ def freeze(reader: Reader, value: Any, node: ast.AST, certain: bool = False, dep
     if isinstance(value, Either):
         return Either(tuple(map(inner, value.options)))
     if isinstance(value, Function | Bound):
-        return _callback(reader, value, node, certain)
+        return _callback(reader, value, node, role)
     if isinstance(value, Instance):
         _read_methods(reader, value, node)
         return value.base or value
     return value
 
 
-def _callback(reader: Reader, value: Function | Bound, node: ast.AST, certain: bool) -> Any:
+def _callback(reader: Reader, value: Function | Bound, node: ast.AST, role: str) -> Any:
     from greenflag.preflight.reading.calls import call_value
 
     function = value.function if isinstance(value, Bound) else value
@@ -89,6 +93,8 @@ def _callback(reader: Reader, value: Function | Bound, node: ast.AST, certain: b
     first_call = len(reader.program.calls)
     writes: dict[Any, Any] = {}
 
+    is_hook = role in (*TRAINING_HOOKS, *EVALUATION_HOOKS)
+
     def read() -> Any:
         return freeze(
             reader, call_value(reader, value, Passed(node, list(parameters), open=True)), node, depth=1
@@ -98,7 +104,11 @@ def _callback(reader: Reader, value: Function | Bound, node: ast.AST, certain: b
         return UNKNOWN
     reader.parameter_writes.append(writes)
     try:
-        returns = reader.flow.perhaps(read, certain=certain)
+        with reader.flow.region("hook") as region:
+            if is_hook:
+                region.doubts.append(doubt := Doubt())
+                reader.hooks.append((role, doubt))
+            returns = reader.flow.perhaps(read, certain=is_hook or role in _ALWAYS_CALLS)
     finally:
         reader.parameter_writes.pop()
     return Callback(function.node, returns, reader.program.calls[first_call:], writes)
@@ -113,4 +123,4 @@ def _read_methods(reader: Reader, instance: Instance, node: ast.AST) -> None:
         is_hook = name in ("__call__", "__getitem__", "__iter__") or (instance.kind.bases and name[0] != "_")
         method = instance.kind.member(name)
         if is_hook and isinstance(method, Function) and method.kind == "plain":
-            _callback(reader, Bound(method, (instance,)), node, False)
+            _callback(reader, Bound(method, (instance,)), node, name)

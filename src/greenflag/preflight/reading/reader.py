@@ -14,16 +14,16 @@ from greenflag.errors import GreenflagError
 from greenflag.preflight.reading import expressions, statements
 from greenflag.preflight.reading.calls import call_value
 from greenflag.preflight.reading.command_line import initial_argv
-from greenflag.preflight.reading.flow import Flow, Leave, handles
+from greenflag.preflight.reading.flow import Doubt, Flow, Leave, handles
 from greenflag.preflight.reading.imports import exported
 from greenflag.preflight.reading.objects import Function, Items, Passed, Scope, Table
 from greenflag.preflight.reading.program import Program, Site
 from greenflag.preflight.reading.sources import Cell, Source
+from greenflag.preflight.reading.training import settle_doubts
 from greenflag.preflight.reading.values import MISSING, UNKNOWN, Ref, Slots, maybe_missing, when_present
 from greenflag.preflight.reading.world import World
 
 MAX_STEPS = 150_000
-_TRAINING = ("*Trainer().train", "*.backward")
 
 
 class OutOfSteps(Exception):
@@ -46,10 +46,7 @@ def read_program(source: Source, world: World, written_files: Mapping[Path, Sour
             raise
         reader.program.gaps.append((f"The rest of the script ({type(problem).__name__} in greenflag).", None))
     reader.program.replaced.update(reader.patched)
-    # A job is launched in order to train, so an early return that would skip all training is not taken.
-    if training := reader.program.calls_to(*_TRAINING):
-        for doubt in set.intersection(*(set(call.site.doubts) for call in training)):
-            doubt.waived = True
+    settle_doubts(reader.program, reader.hooks)
     return reader.program
 
 
@@ -73,6 +70,8 @@ class Reader:
         self.argv = initial_argv(source.path, world)
         self.first_argv = self.argv.slots["items"]
         self.parameter_writes: list[dict[Any, Any]] = []
+        self.hooks: list[tuple[str, Doubt]] = []
+        """The functions that a Trainer calls if it trains or evaluates."""
         self.patched = Slots()
         """Library attributes that the script has replaced, by dotted name."""
 

@@ -45,6 +45,8 @@ def best_model_mismatch(subject: Subject) -> Reports:
                 yield from _schedules(arguments)
     for trainer in trainers(subject):
         metric = trainer.setting("metric_for_best_model")
+        if metric is None and trainer.setting("load_best_model_at_end") is True:
+            metric = "loss"
         if isinstance(metric, str) and trainer.eval_strategy in ("steps", "epoch") and trainer.first("train"):
             yield from _metric_name(trainer, metric)
             yield from _direction(trainer, metric)
@@ -89,14 +91,27 @@ def _is_out_of_step(saves: Any, evaluates: Any) -> bool:
 
 def _metric_name(trainer: Trainer, metric: str) -> Reports:
     name, span = metric.removeprefix("eval_"), trainer.span_of("metric_for_best_model")
+    sets = trainer.call.get("eval_dataset", 4)
+    if (
+        isinstance(sets, Entries)
+        and not sets.open
+        and trainer.call.name in CORE_TRAINERS
+        and not trainer.call.subclass
+    ):
+        if not any(name.startswith(f"{each}_") for each in sets):
+            yield (error if trainer.trains and _evaluates(trainer) else warning)(
+                span,
+                f"Each evaluation set puts its name in front of its metrics, so there is no eval_{name}.",
+                help=f'set metric_for_best_model="{next(iter(sets), "NAME")}_{name}"',
+            )
+        return
     if name in _BUILT_IN:
         return
     names = _reported_names(trainer)
     if names is None:
         yield unchecked(f"Whether evaluation reports eval_{name}, the metric_for_best_model.", span)
     elif name not in names:
-        is_sure = trainer.trains and trainer.setting("save_strategy", "steps") != "no" and _evaluates(trainer)
-        yield (error if is_sure else warning)(
+        yield (error if trainer.trains and _evaluates(trainer) else warning)(
             span,
             f"metric_for_best_model is eval_{name}, but evaluation reports only "
             f"{', '.join(['loss', *names])}, so the first one ends in KeyError.",
@@ -105,9 +120,11 @@ def _metric_name(trainer: Trainer, metric: str) -> Reports:
 
 
 def _evaluates(trainer: Trainer) -> bool:
+    """Whether the metric is looked up, which takes an evaluation and a checkpoint."""
     limit, every = trainer.setting("max_steps", -1), trainer.setting("eval_steps") or _DEFAULT_STEPS
     is_too_short = isinstance(limit, int) and isinstance(every, int) and 0 < limit < every
-    return trainer.eval_strategy == "epoch" or not is_too_short
+    saves = trainer.setting("save_strategy", "steps") != "no"
+    return saves and (trainer.eval_strategy == "epoch" or not is_too_short)
 
 
 def _reported_names(trainer: Trainer) -> list[str] | None:

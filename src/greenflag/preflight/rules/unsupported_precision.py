@@ -27,6 +27,12 @@ def unsupported_precision(subject: Subject) -> Reports:
     for arguments in training_arguments(subject):
         if not arguments.site.catches("ValueError"):
             yield from _settings(subject, arguments)
+    for call in subject.program.calls_to("accelerate.Accelerator"):
+        gpu = subject.target.machine.gpu if call.get("mixed_precision") == "bf16" else None
+        if gpu and not gpu.has_bf16:
+            fails = subject.target.satisfies("torch", "<2.3") and call.site.sure("ValueError")
+            message = f"{subject.target.machine.name} has a {gpu.name}, which lacks bf16."
+            yield (error if fails else warning)(call.span_of("mixed_precision"), message, help='use "fp16"')
     for call in subject.program.calls_to("transformers.*.from_pretrained"):
         is_flash = (
             call.get("attn_implementation") == "flash_attention_2"
