@@ -52,7 +52,7 @@ def main(location):
         f"the {a} was {b} and the {c} {d}"
         for a, b, c, d in itertools.product(["screen", "price"], WEIGHTS, ["delivery", "battery"], WEIGHTS)
     ]
-    table = greenflag.create_table(location, {"text": texts, "tags": [["review"]] * len(texts)})
+    table = greenflag.create_table(location, {"text": texts, "tags": [[]] * len(texts)})
     with ProcessPoolExecutor(SCORERS + 2, multiprocessing.get_context("spawn")) as pool:
         running = [pool.submit(predict, location, rank) for rank in range(SCORERS)]
         running += [pool.submit(tag, location, word) for word in ("price", "delivery")]

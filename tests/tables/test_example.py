@@ -12,4 +12,4 @@ def test_the_shared_table_example_loses_no_prediction_or_tag(tmp_path):
     assert output.count("version ") == 8
     for row in open_table(tmp_path, "scored").to_arrow().to_pylist():
         assert row["prediction"] == (row["score"] > 0.5)
-        assert row["tags"] == [word for word in ("delivery", "price") if word in row["text"]] + ["review"]
+        assert row["tags"] == [word for word in ("delivery", "price") if word in row["text"]]

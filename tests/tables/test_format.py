@@ -10,7 +10,7 @@ import pyarrow as pa
 import pytest
 import xxhash
 
-from greenflag import GreenflagError, VersionExpired, open_table
+from greenflag import GreenflagError, VersionExpired, create_table, open_table
 from greenflag.storage.store import open_store
 from greenflag.tables.verification import verify
 from support import FIXTURES
@@ -106,6 +106,21 @@ def test_a_manifest_that_lies_is_refused(table, tmp_path, edit):
     path.write_text(json.dumps({"format_version": 1, "checksum": checksum, "content": manifest}))
     with pytest.raises(GreenflagError, match="table verify"):
         open_table(table.location).to_arrow()
+
+
+def test_a_damaged_download_is_refused_and_a_damaged_cache_is_refilled(s3, tmp_path, monkeypatch):
+    monkeypatch.setenv("GREENFLAG_CACHE", str(tmp_path))
+    table = create_table(s3.url, {"n": [1]})
+    table.to_arrow()
+    (copy,) = (tmp_path / "downloads").iterdir()
+    copy.write_bytes(b"bad")
+    assert table.to_arrow().to_pydict() == {"n": [1]}
+    copy.unlink()
+    store = open_store(s3.url)
+    (entry,) = store.list("data")
+    store.write(entry.key, bytes(entry.size))
+    with pytest.raises(GreenflagError, match=f"{entry.key} does not match"):
+        table.to_arrow()
 
 
 def test_a_link_out_of_the_table_is_not_followed(table, tmp_path):

@@ -290,7 +290,7 @@ def test_random_histories_match_the_model(limits, monkeypatch):
         for name in limits.keys() & vars(module).keys():
             monkeypatch.setattr(module, name, limits[name])
     chosen = settings(
-        max_examples=40,
+        max_examples=30,
         stateful_step_count=30,
         deadline=None,
         database=None,

@@ -1,4 +1,5 @@
 import os
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -12,6 +13,13 @@ def test_racing_writers_lose_nothing_while_readers_compact_and_clean_run(anywher
     # moto spends most of a test's time on each request.
     commits = 3 if "moto" in request.node.name else len(KINDS) + 1
     race(anywhere, workers=8, commits=commits)
+
+
+def test_threads_that_append_the_same_row_from_the_same_version_all_land(table):
+    with ThreadPoolExecutor(8) as pool:
+        versions = pool.map(lambda _: table.append({"text": ["same"]}).version, range(16))
+    assert sorted(versions) == list(range(2, 18))
+    assert table.latest().num_rows == 20
 
 
 def test_one_of_racing_creators_wins(anywhere):

@@ -8,6 +8,7 @@ import pyarrow as pa
 import pytest
 
 from greenflag import Conflict, GreenflagError, TableExists, TableNotFound, create_table, open_table
+from greenflag.tables.compaction import compact
 from greenflag.tables.locate import find_splits, find_table
 
 DATA = {"text": ["a", None], "n": [1, 2]}
@@ -107,6 +108,27 @@ def test_a_wrong_write_is_explained_and_leaves_nothing(table, tmp_path, write, w
 def test_values_are_fitted_to_the_column(table, feature, given, stored):
     added = table.add_column("x", given, rows=np.array([3, 1]), feature=feature)
     assert added.to_arrow()["x"].to_pylist() == [None, stored[1], None, stored[0]]
+
+
+def test_empty_lists_and_null_fields_take_their_types_from_later_values(tmp_path):
+    table = create_table(tmp_path, {"tags": [[], []], "spans": [[], None], "meta": [{"a": 1, "b": None}] * 2})
+    table.update([0], {"tags": [["x"]], "spans": [[{"start": 1}]], "meta": [{"a": 2, "b": "y"}]})
+    with pytest.raises(Conflict, match="list<int64>"):
+        table.update([1], {"tags": [[1]]})
+    table = table.append({"tags": [[]]})
+    table = table.compute(
+        lambda batch: {"n": [[1.5] if tags == [] else [] for tags in batch["tags"]]},
+        ["tags"],
+        ["n"],
+        batch_size=1,
+    )
+    for version in (table, compact(table)):
+        assert version.to_dataset()[:] == {
+            "tags": [["x"], [], []],
+            "spans": [[{"start": 1}], None, None],
+            "meta": [{"a": 2, "b": "y"}, {"a": 1, "b": None}, None],
+            "n": [[], [1.5], [1.5]],
+        }
 
 
 def test_labels_with_other_names_are_not_mixed_in(table):

@@ -61,7 +61,8 @@ class LocalStore(Store):
         for name in names:
             key = f"{folder}/{name}" if folder else name
             if name.endswith("/"):
-                yield from self.list(key[:-1], after=after)
+                if key > after or after.startswith(key):
+                    yield from self.list(key[:-1], after=after)
             elif key > after and (entry := self.stat(key)):
                 yield entry
 

@@ -25,18 +25,20 @@ from greenflag.tables.rowset import RowSet
 from greenflag.tables.snapshot import Snapshot
 from greenflag.tables.spans import PIECE_BYTES
 from greenflag.tables.staging import ColumnWriter, Staging
-from greenflag.tables.values import UNTYPED, column_of, fitted
+from greenflag.tables.untyped import settled
+from greenflag.tables.values import column_of, fitted
 
 BUFFER_BYTES = 2 * PIECE_BYTES
-_OWN_OR_HIDDEN = re.compile(rf"{MARKER}|{DATA}/{FILE_NAME}|versions/(\d+\.json|hint)|(.*/)?\..*")
+_OWN_OR_HIDDEN = re.compile(rf"{MARKER}|{DATA}/{FILE_NAME}|(versions|retention)/(\d+\.json|hint)|(.*/)?\..*")
 
 
 def require_room(store: Store) -> None:
     """Refuse a place that holds a table, or anything but what an interrupted creation left."""
-    foreign = next((entry.key for entry in store.list() if not _OWN_OR_HIDDEN.fullmatch(entry.key)), None)
     if Snapshot.newest(store):
         raise _exists(store)
-    if foreign:
+    if foreign := next(
+        (entry.key for entry in store.list() if not _OWN_OR_HIDDEN.fullmatch(entry.key)), None
+    ):
         raise TableError(
             f"{store.url} is not empty: it holds {foreign}. Nothing was written.",
             help="give the table a new or empty folder of its own",
@@ -44,8 +46,6 @@ def require_room(store: Store) -> None:
 
 
 def create(store: Store, data: Any) -> Snapshot:
-    if Snapshot.newest(store):
-        raise _exists(store)
     require_room(store)
     rows = _rows(data, {})
     if not rows.features:
@@ -67,7 +67,7 @@ def create(store: Store, data: Any) -> Snapshot:
         draft.fields["next_row"] = count
         manifest = draft.manifest(Change("create", tuple(rows.features), count))
         staging.flush()
-        if not publish(base, manifest, manifest.commit_id, [staging]):
+        if not publish(store, manifest, manifest.commit_id, [staging]):
             raise _exists(store)
     return Snapshot(store, manifest)
 
@@ -81,7 +81,7 @@ def append(base: Snapshot, data: Any) -> Snapshot:
             help="leave the column out, or add it first with add_column",
         )
     held = base.select(list(rows.features))
-    features = {c.name: rows.features[c.name] if c.feature == UNTYPED else c.feature for c in held}
+    features = {column.name: settled(column.feature, rows.features[column.name]) for column in held}
     with Staging(base.store) as staging:
         computed = {column.name for column in held if column.recipe}
         count, pieces = _stage(staging, rows, _columns(rows, features), sparse=computed)
@@ -110,7 +110,7 @@ def _rows(data: Any, features: Mapping[str, Any]) -> Rows:
     if isinstance(data, Mapping) and not any(hasattr(part, "column_names") for part in data.values()):
         return _from_columns(data, features)
     splits = open_data(data)
-    if list(splits) != [""] and len(splits) > 1:
+    if len(splits) > 1:
         raise TableError(
             f"The data has the splits {', '.join(splits)}, and a table holds one dataset.",
             help="pass one split; `greenflag table import` makes a table of each",

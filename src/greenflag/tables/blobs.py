@@ -35,17 +35,14 @@ def read_blob(store: Store, blob: Blob, *, check: bool = False) -> pa.Buffer:
     """Raises Missing or Damaged."""
     if store.is_local:
         whole = map_file(_path_inside(store, blob))
-        content = whole[min(blob.offset, whole.size) : min(blob.offset + blob.size, whole.size)]
-    else:
-        try:
-            content = map_file(_download(store, blob))
-        except Missing:  # perhaps evicted by another process in between
-            content = map_file(_download(store, blob))
-    if content.size != blob.size:
-        raise Damaged(store.url_of(blob.key), "is shorter than when it was written")
-    if check or blob.size <= ALWAYS_CHECKED_BYTES:
-        require_checksum(store, blob, checksum(memoryview(content)))
-    return content
+        part = whole[min(blob.offset, whole.size) : min(blob.offset + blob.size, whole.size)]
+        return _checked(store, blob, part, check)
+    copy = _download(store, blob)
+    try:
+        return _checked(store, blob, map_file(copy), check)
+    except (Missing, Damaged):  # the copy was evicted just now, or has gone bad in the cache
+        copy.unlink(missing_ok=True)
+        return map_file(_download(store, blob))
 
 
 def read_blobs(store: Store, blobs: Iterable[Blob], *, check: bool = False) -> dict[Blob, pa.Buffer]:
@@ -79,6 +76,14 @@ def write_array(sink: object, array: pa.Array) -> None:
     batch = pa.RecordBatch.from_arrays([array], ["values"])
     with pa.ipc.new_stream(sink, batch.schema) as writer:
         writer.write_batch(batch)
+
+
+def _checked(store: Store, blob: Blob, content: pa.Buffer, check: bool) -> pa.Buffer:
+    if content.size != blob.size:
+        raise Damaged(store.url_of(blob.key), "is shorter than when it was written")
+    if check or blob.size <= ALWAYS_CHECKED_BYTES:
+        require_checksum(store, blob, checksum(memoryview(content)))
+    return content
 
 
 def _path_inside(store: Store, blob: Blob) -> str:

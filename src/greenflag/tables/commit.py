@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
+import time
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager, suppress
 
 from greenflag.storage.errors import StorageError
+from greenflag.storage.store import Store
 from greenflag.tables.draft import Draft
 from greenflag.tables.errors import Conflict, Damaged, VersionExpired
 from greenflag.tables.log import attempts, require_put_if_absent, versions
 from greenflag.tables.manifest import Change, Manifest, Piece, seal
 from greenflag.tables.rewriting import Rewrite, apply_rewrites, routine_rewrites
 from greenflag.tables.snapshot import Snapshot
-from greenflag.tables.staging import Staging
+from greenflag.tables.staging import GRACE_SECONDS, Staging
 
 Apply = Callable[[Draft], Change | None]
 """Edits the draft, or raises Conflict. None means that there is nothing to commit. May run many times."""
@@ -25,7 +27,7 @@ def commit(base: Snapshot, staging: Staging, apply: Apply, identity: Hashable) -
     """`identity` tells this write from others on the same `base`."""
     store = base.store
     identity = (store.url, base.manifest.commit_id, identity)
-    if (earlier := _in_doubt.get(identity)) and publish(base, earlier, identity, []):
+    if earlier := _settle(store, identity):
         return Snapshot(store, earlier)
     staging.flush()
     head = base
@@ -45,29 +47,40 @@ def commit(base: Snapshot, staging: Staging, apply: Apply, identity: Hashable) -
                 manifest = draft.manifest(change)
                 scratch.flush()
                 require_put_if_absent(store)
-                if publish(base, manifest, identity, [staging, scratch, *[upkeep] * rewritten]):
+                if publish(store, manifest, identity, [staging, scratch, *[upkeep] * rewritten]):
                     return Snapshot(store, manifest)
     raise AssertionError("attempts() ends by raising")
 
 
-def publish(base: Snapshot, manifest: Manifest, identity: Hashable, files: list[Staging]) -> bool:
+def publish(store: Store, manifest: Manifest, identity: Hashable, files: list[Staging]) -> bool:
     """Put the manifest. Its files are kept unless it surely did not land."""
-    for staging in files:
-        staging.keep = True
-    _in_doubt[identity] = manifest
     landed: bool | None = None
     try:
-        landed = versions(base.store).put(manifest.version, seal(manifest), manifest.commit_id)
+        landed = versions(store).put(manifest.version, seal(manifest), manifest.commit_id)
     except StorageError:
-        # A refusal of a repeated put says nothing about the first.
-        landed = False if files else None
+        landed = False
         raise
     finally:
-        if landed is not None:
-            _in_doubt.pop(identity, None)
-            for staging in files:
-                staging.keep = landed
+        for staging in files:
+            staging.keep = landed is not False
+        if landed is None:
+            _in_doubt[identity] = manifest
     return landed
+
+
+def _settle(store: Store, identity: Hashable) -> Manifest | None:
+    """The manifest of an earlier try at the same write, if that has landed or now does."""
+    if (earlier := _in_doubt.pop(identity, None)) is None:
+        return None
+    log = versions(store)
+    try:
+        files_may_be_gone = time.time() - earlier.committed_at.timestamp() > GRACE_SECONDS / 2
+        if files_may_be_gone and not log.has(earlier.version):
+            return None
+        return earlier if log.put(earlier.version, seal(earlier), earlier.commit_id) else None
+    except BaseException:
+        _in_doubt[identity] = earlier
+        raise
 
 
 def content_of(pieces: list[Piece]) -> Hashable:

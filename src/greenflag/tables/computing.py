@@ -29,7 +29,8 @@ from greenflag.tables.snapshot import Snapshot, field_of
 from greenflag.tables.spans import PIECE_BYTES
 from greenflag.tables.staging import Staging, stage_column
 from greenflag.tables.staleness import stale_rows
-from greenflag.tables.values import UNTYPED, column_of, fitted, is_plain, require_name
+from greenflag.tables.untyped import UNTYPED, compatible, settled
+from greenflag.tables.values import column_of, fitted, is_plain, require_name
 
 if TYPE_CHECKING:
     from greenflag.tables.table import Table
@@ -203,7 +204,9 @@ class Computation:
             feature = _widest(name, [given for _, given in parts])
             if held and field_of(feature).type == field_of(held.feature).type:
                 feature = held.feature
-            self.features[name] = feature
+        for _, given in parts:
+            feature = settled(feature, given)
+        self.features[name] = feature
         chunks = [
             chunk
             for values, given in parts
@@ -213,7 +216,7 @@ class Computation:
         wanted = rows & self.stale[name]
         if len(wanted) < len(rows):
             values = unsliced(values).filter(wanted.contains(rows.ids()))
-        retypes = held is not None and UNTYPED not in (feature, held.feature) and feature != held.feature
+        retypes = held is not None and not compatible(feature, held.feature)
         pieces = stage_column(staging, values, wanted)
         return Fill(name=name, feature=feature, rows=wanted, pieces=pieces, overwrites=True, retypes=retypes)
 

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any
 import pyarrow as pa
 from datasets import Dataset, DatasetInfo, Features
 from datasets import __version__ as datasets_version
-from datasets.table import MemoryMappedTable
+from datasets.table import IndexedTableMixin, MemoryMappedTable
 
 from greenflag.cache import cache_dir
 from greenflag.tables.errors import TableError
@@ -36,26 +36,33 @@ class VersionTable(MemoryMappedTable):  # type: ignore[misc]
     an empty file in the cache and nothing inside the table.
     """
 
-    @classmethod
-    def open(cls, source: Table, columns: list[str], replays: list[Any]) -> VersionTable:
-        schema = features_of(source._snapshot.select(columns)).arrow_schema
-        arrays = map(_viewed_as, source.to_arrow(columns).columns, schema.types)
-        table = cls._apply_replays(pa.Table.from_arrays(list(arrays), schema=schema), replays)
-        opened = cls(table, str(_anchor(source.table_id)), replays)
-        opened.origin = (source, columns)
-        return opened
+    def __init__(
+        self, table: pa.Table, path: str, replays: list[Any], origin: tuple[Table, list[str]]
+    ) -> None:
+        self.table = table
+        self.path = path
+        self.replays = replays
+        self.origin = origin
+
+    def __getattr__(self, name: str) -> Any:
+        # The base class indexes every slice as it is built, and most steps are never read from.
+        if name in ("_schema", "_batches", "_offsets"):
+            IndexedTableMixin.__init__(self, self.table)
+        return object.__getattribute__(self, name)
+
+    def __deepcopy__(self, memo: object) -> VersionTable:
+        return self
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _reopen, (*self.origin, self.replays)
+        return _open, (*self.origin, self.replays)
 
 
 def _keeping_origin(name: str) -> Callable[..., VersionTable]:
     def transform(self: VersionTable, *args: Any, **kwargs: Any) -> VersionTable:
-        result: VersionTable = getattr(MemoryMappedTable, name)(self, *args, **kwargs)
-        # Building it again as the subclass would index all its batches a second time.
-        result.__class__ = VersionTable
-        result.origin = self.origin
-        return result
+        step = [(name, copy.deepcopy(args), copy.deepcopy(kwargs))]
+        return VersionTable(
+            self._apply_replays(self.table, step), self.path, self.replays + step, self.origin
+        )
 
     return transform
 
@@ -69,7 +76,7 @@ def to_dataset(table: Table, columns: Sequence[str] | None) -> Dataset:
     names = [column.name for column in selected]
     identity = json.dumps([table.table_id, table.commit_id, names])
     return Dataset(
-        VersionTable.open(table, names, []),
+        _open(table, names, []),
         info=DatasetInfo(features=features_of(selected)),
         fingerprint=hashlib.sha256(identity.encode()).hexdigest()[:32],
     )
@@ -88,8 +95,11 @@ def features_of(columns: Iterable[Column]) -> Features:
     return Features(features)
 
 
-def _reopen(source: Table, columns: list[str], replays: list[Any]) -> VersionTable:
-    return VersionTable.open(source, columns, replays)
+def _open(source: Table, columns: list[str], replays: list[Any]) -> VersionTable:
+    schema = features_of(source._snapshot.select(columns)).arrow_schema
+    arrays = map(_viewed_as, source.to_arrow(columns).columns, schema.types)
+    table = VersionTable._apply_replays(pa.Table.from_arrays(list(arrays), schema=schema), replays)
+    return VersionTable(table, str(_anchor(source.table_id)), replays, (source, columns))
 
 
 def _viewed_as(column: pa.ChunkedArray, type: pa.DataType) -> pa.ChunkedArray:

@@ -19,7 +19,8 @@ from greenflag.tables.rowset import Ints, RowSet
 from greenflag.tables.snapshot import Snapshot
 from greenflag.tables.spans import LARGE_BYTES
 from greenflag.tables.staging import Staging
-from greenflag.tables.values import UNTYPED, type_name
+from greenflag.tables.untyped import compatible, settled
+from greenflag.tables.values import type_name
 
 INLINE_PIECES = 32
 PAGE_PIECES = 256
@@ -64,11 +65,11 @@ class Draft:
         """Lay new cells over the column. `shift` is added to their row ids."""
         column = self.typed(column, feature)
         stamped = tuple(
-            Piece(
-                replace(piece.rows, first=piece.rows.first + shift, stop=piece.rows.stop + shift),
-                piece.data,
-                self.version,
-                self.base.version,
+            replace(
+                piece,
+                rows=replace(piece.rows, first=piece.rows.first + shift, stop=piece.rows.stop + shift),
+                written=self.version,
+                seen=self.base.version,
             )
             for piece in pieces
         )
@@ -79,15 +80,15 @@ class Draft:
         return column
 
     def typed(self, column: Column, feature: Any) -> Column:
-        if feature in (UNTYPED, column.feature):
-            return column
-        if column.feature == UNTYPED:
-            return replace(column, feature=feature)
+        if compatible(column.feature, feature):
+            return replace(column, feature=settled(column.feature, feature))
         raise Conflict(
             f"Column {column.name!r} cannot be {type_name(feature)}: it became {type_name(column.feature)}",
             column=column.name,
-            version=self.first_version(lambda m: any(c.id == column.id for c in m.columns)),
-            help="give every writer of the column the same feature=",
+            version=self.first_version(
+                lambda m: any((c.id, c.feature) == (column.id, column.feature) for c in m.columns)
+            ),
+            help="give every writer the same feature=, or change the whole column with replace=True",
         )
 
     def set_pieces(self, column: Column, pieces: Sequence[Piece]) -> None:

@@ -19,7 +19,8 @@ from greenflag.tables.manifest import Change, Piece, checksum
 from greenflag.tables.rowset import Ints, RowSet, sorted_union
 from greenflag.tables.snapshot import Snapshot
 from greenflag.tables.staging import Staging, stage_column
-from greenflag.tables.values import UNTYPED, column_of, feature_of, fitted, positions_of, require_name
+from greenflag.tables.untyped import compatible, settled
+from greenflag.tables.values import column_of, feature_of, fitted, positions_of, require_name
 
 
 def add_column(base: Snapshot, name: str, values: Any, rows: Any, feature: Any, overwrites: bool) -> Snapshot:
@@ -32,7 +33,7 @@ def add_column(base: Snapshot, name: str, values: Any, rows: Any, feature: Any, 
     if held and feature is None and not may_retype:
         feature = held.feature
     array, feature = column_of(name, values, feature)
-    retypes = held is not None and may_retype and UNTYPED != feature != held.feature
+    retypes = held is not None and may_retype and not compatible(feature, held.feature)
     ids = base.live if positions is None else _ids(base, positions)
     with Staging(base.store) as staging:
         pieces = _stage(staging, name, array, ids, positions)
@@ -137,7 +138,7 @@ def _new_values(base: Snapshot, values: Any) -> dict[str, tuple[pa.ChunkedArray,
     rows = open_object(values)[""]
     table, found = rows.to_arrow(), {}
     for name, given in rows.features.items():
-        feature = given if base.column(name).feature == UNTYPED else base.column(name).feature
+        feature = settled(base.column(name).feature, given)
         found[name] = fitted(name, table[name], given, feature), feature
     return found
 

@@ -9,6 +9,7 @@ import pyarrow as pa
 
 from greenflag.formats.arrays import conform
 from greenflag.formats.features import is_list, is_text, kind_of
+from greenflag.tables.untyped import field_feature, item_feature
 
 _FAMILIES = (
     lambda type: pa.types.is_integer(type) or pa.types.is_floating(type),
@@ -90,8 +91,8 @@ def _struct(array: pa.Array, type: pa.DataType, given: Any, feature: Any) -> pa.
         fit(
             found.get(field.name, pa.nulls(len(array))),
             field.type,
-            _field(given, field.name),
-            _field(feature, field.name),
+            field_feature(given, field.name),
+            field_feature(feature, field.name),
         )
         for field in type
     ]
@@ -107,8 +108,8 @@ def _list(array: pa.Array, type: pa.DataType, given: Any, feature: Any) -> pa.Ar
     lengths = array.value_lengths()
     if size is not None and (wrong := set(lengths.drop_null().unique().to_pylist()) - {size}):
         raise Misfit(f"a list has {min(wrong)} items instead of {size}")
-    inner = {"shape": shape[1:], "_type": "Array"} if shape else _item(feature)
-    items = fit(array.flatten(), type.value_type, _item(given), inner)
+    inner = {"shape": shape[1:], "_type": "Array"} if shape else item_feature(feature)
+    items = fit(array.flatten(), type.value_type, item_feature(given), inner)
     if array.type == type:
         return array
     if fixed:
@@ -123,13 +124,3 @@ def _list(array: pa.Array, type: pa.DataType, given: Any, feature: Any) -> pa.Ar
 
 def _nulls(array: pa.Array) -> pa.Array | None:
     return array.is_null() if array.null_count else None
-
-
-def _field(feature: Any, name: str) -> Any:
-    return feature.get(name) if isinstance(feature, dict) and kind_of(feature) is None else None
-
-
-def _item(feature: Any) -> Any:
-    if isinstance(feature, list):
-        return feature[0]
-    return feature["feature"] if kind_of(feature) == "Sequence" else None

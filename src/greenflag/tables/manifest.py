@@ -52,6 +52,8 @@ class Piece(Struct, frozen=True, omit_defaults=True):
     """The version that wrote the cells, unless `rows` says so for each run."""
     seen: Count = 0
     """The version that their writer held."""
+    feature: str = ""
+    """As JSON, if part of the type was still open when the values were written."""
 
     @property
     def size(self) -> int:

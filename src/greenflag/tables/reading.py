@@ -9,14 +9,15 @@ from contextlib import suppress
 import numpy as np
 import pyarrow as pa
 
+from greenflag.formats.arrays import conform
 from greenflag.storage import downloads
 from greenflag.storage.errors import StorageError
 from greenflag.tables.blobs import map_file, parse_array, read_blobs, write_array
 from greenflag.tables.cells import NOWHERE, Cells, cells_of
 from greenflag.tables.errors import Damaged
-from greenflag.tables.manifest import Blob, Column, checksum
+from greenflag.tables.manifest import Blob, Column, Piece, checksum
 from greenflag.tables.rowset import RowSet, expand
-from greenflag.tables.snapshot import Snapshot
+from greenflag.tables.snapshot import Snapshot, field_of
 from greenflag.tables.spans import FREE_SPANS, PIECE_BYTES, Spans
 
 # Writers rewrite a window at a clutter of 1, so only one large scattered write gets this far.
@@ -61,7 +62,7 @@ class Reader:
 
     def _load(self, plans: Sequence[Spans]) -> None:
         wanted = {
-            piece.data: (spans.type, piece.rows.count)
+            piece.data: (piece, spans.type)
             for spans in plans
             for piece in map(spans.pieces.__getitem__, spans.used)
             if piece.data
@@ -71,7 +72,7 @@ class Reader:
             absent = [blob for blob in wanted if blob not in self.arrays]
             for blob, content in read_blobs(self.snapshot.store, absent, check=self.check).items():
                 url = self.snapshot.store.url_of(blob.key)
-                self.arrays[blob] = validated(content, *wanted[blob], url, full=self.check)
+                self.arrays[blob] = values_of(content, *wanted[blob], url, full=self.check)
 
     def _sources(self, spans: Spans) -> dict[int, pa.Array]:
         return {index: self.arrays[data] for index in spans.used if (data := spans.pieces[index].data)}
@@ -129,14 +130,15 @@ class Reader:
         return self._copy(spans)
 
 
-def validated(content: pa.Buffer, type: pa.DataType, count: int, url: str, *, full: bool) -> pa.Array:
+def values_of(content: pa.Buffer, piece: Piece, type: pa.DataType, url: str, *, full: bool) -> pa.Array:
     try:
-        array = parse_array(content, type)
+        array = parse_array(content, field_of(json.loads(piece.feature)).type if piece.feature else type)
         array.validate(full=full)
-    except (pa.ArrowException, OSError, StopIteration) as error:
+        array = conform(array, type)
+    except (pa.ArrowException, OSError, StopIteration, LookupError, TypeError, ValueError) as error:
         raise Damaged(url, f"is not the Arrow data that was written ({error})") from None
-    if len(array) != count:
-        raise Damaged(url, f"holds {len(array):,} values instead of {count:,}")
+    if len(array) != piece.rows.count:
+        raise Damaged(url, f"holds {len(array):,} values instead of {piece.rows.count:,}")
     return array
 
 

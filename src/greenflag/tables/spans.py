@@ -17,7 +17,7 @@ from greenflag.tables.rowset import Ints, changes, running_total, sorted_union
 PIECE_BYTES = 32 << 20
 LARGE_BYTES = PIECE_BYTES // 4
 # A slice costs each reader a few microseconds, and a rewrite costs one writer the window's bytes.
-FREE_SPANS = 1024
+FREE_SPANS = 512
 BYTES_PER_SPAN = 32 << 10
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import io
+import json
 import time
 import uuid
 import zlib
@@ -14,6 +15,7 @@ import numpy as np
 import pyarrow as pa
 import xxhash
 
+from greenflag.formats.features import describe
 from greenflag.storage.errors import StorageError
 from greenflag.storage.store import Store
 from greenflag.tables.blobs import write_array
@@ -23,6 +25,7 @@ from greenflag.tables.log import require_put_if_absent
 from greenflag.tables.manifest import DATA, Blob, Piece, Rows, checksum
 from greenflag.tables.rowset import Ints, RowSet, changes
 from greenflag.tables.spans import PIECE_BYTES
+from greenflag.tables.untyped import partly_untyped
 
 OWN_FILE_BYTES = 1 << 20
 PACK_BYTES = 16 << 20
@@ -91,7 +94,7 @@ class Staging:
             write_array(stream, array)
             data = self.blob(stream.getvalue().to_pybytes())
         done: Future[Piece] = Future()
-        done.set_result(Piece(rows, data))
+        done.set_result(_piece(array, rows, data))
         return done
 
     def flush(self) -> None:
@@ -128,7 +131,7 @@ class Staging:
         with self.store.create(f"{DATA}/{name}") as file:
             sink = _Hashing(file)
             write_array(sink, array)
-        return Piece(rows, Blob(name, 0, sink.size, sink.digest.hexdigest()))
+        return _piece(array, rows, Blob(name, 0, sink.size, sink.digest.hexdigest()))
 
 
 class ColumnWriter:
@@ -172,6 +175,12 @@ def stage_column(staging: Staging, values: pa.Array | pa.ChunkedArray, rows: Row
     writer = ColumnWriter(staging)
     writer.add(values, rows)
     return writer.finish()
+
+
+def _piece(array: pa.Array, rows: Rows, data: Blob | None) -> Piece:
+    if not partly_untyped(array.type):
+        return Piece(rows, data)
+    return Piece(rows, data, feature=json.dumps(describe(pa.schema({"values": array.type}))[1]["values"]))
 
 
 class _Hashing(io.RawIOBase):

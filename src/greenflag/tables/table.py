@@ -240,7 +240,7 @@ def _reopen(location: str, table_id: str, version: int, commit_id: str) -> Table
         manifest = None
     if manifest is None or (manifest.table_id, manifest.commit_id) != (table_id, commit_id):
         raise TableNotFound(
-            f"The table that was pickled is not at {location}: it moved, was replaced, or is on another disk.",
+            f"The table that was pickled is not at {location}: it was replaced, or is on another disk.",
             help="keep tables that several machines read on s3:// or on a shared mount",
         )
     return Table(Snapshot(store, manifest))

@@ -15,8 +15,8 @@ from greenflag.formats.memory import open_object
 from greenflag.tables.errors import TableError
 from greenflag.tables.fitting import Misfit, fit
 from greenflag.tables.rowset import Ints
+from greenflag.tables.untyped import UNTYPED, settled
 
-UNTYPED = {"dtype": "null", "_type": "Value"}
 _STORED_AS_GIVEN = {"Value", "Sequence", "ClassLabel", "Array2D", "Array3D", "Array4D", "Array5D"}
 
 
@@ -39,6 +39,7 @@ def column_of(name: str, values: Any, feature: Any = None) -> tuple[pa.ChunkedAr
     found = rows.to_arrow().column(0)
     if feature in (None, UNTYPED):
         return found, rows.features[name]
+    feature = settled(feature, rows.features[name])
     return fitted(name, found, rows.features[name], feature), feature
 
 

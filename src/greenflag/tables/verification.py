@@ -14,8 +14,8 @@ from greenflag.storage.store import Location, Store, open_store
 from greenflag.tables.blobs import read_blob, require_checksum
 from greenflag.tables.errors import Damaged, VersionExpired
 from greenflag.tables.log import raise_if_expired, read_manifest, versions
-from greenflag.tables.manifest import Blob, checksum
-from greenflag.tables.reading import validated
+from greenflag.tables.manifest import Blob, Piece, checksum
+from greenflag.tables.reading import values_of
 from greenflag.tables.retention import read_retention, retention_log
 from greenflag.tables.snapshot import Snapshot
 from greenflag.tables.table import open_table
@@ -46,7 +46,7 @@ class _Use:
     version: int
     """The newest that needs the blob."""
     what: str
-    values: tuple[pa.DataType, int] | None = None
+    values: tuple[Piece, pa.DataType] | None = None
 
 
 def verify_location(location: Location) -> Verification:
@@ -79,7 +79,7 @@ def verify(store: Store, version: int | None = None) -> Verification:
                     uses.update((blob, _Use(number, what)) for blob in snapshot.blobs([column]))
                     for piece in snapshot.pieces(column):
                         if piece.data:
-                            values = (snapshot.field(column).type, piece.rows.count)
+                            values = (piece, snapshot.field(column).type)
                             uses[piece.data] = _Use(number, what, values)
     result.files = len({blob.file for blob in uses})
     result.bytes = sum(blob.size for blob in uses)
@@ -102,4 +102,4 @@ def _verify_blob(store: Store, blob: Blob, use: _Use) -> None:
         raise
     require_checksum(store, blob, checksum(memoryview(content)))
     if use.values:
-        validated(content, *use.values, store.url_of(blob.key), full=True)
+        values_of(content, *use.values, store.url_of(blob.key), full=True)
