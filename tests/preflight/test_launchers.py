@@ -129,6 +129,11 @@ def test_the_launched_job_has_the_estimators_settings(tmp_path, script):
     assert launched_job(Job(script)) is None
 
 
+def test_quotes_meant_for_the_shell_do_not_reach_the_script(tmp_path):
+    notebook = write(tmp_path, "go.ipynb", launcher("{'name': \"'a b'\"}"))
+    assert launched_job(Job(notebook)).args == {"name": "a b"}
+
+
 def test_what_cannot_be_known_is_asked_for_before_a_launch(tmp_path):
     notebook = write(
         tmp_path, "go.ipynb", launcher("{'name': sagemaker.name()}", "{'train': sagemaker.uri()}")

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 import greenflag
-from support.checking import OLD, checked, found, write
+from support.checking import NEW, OLD, checked, found, write
 
 
 @pytest.mark.parametrize(
@@ -76,6 +76,12 @@ def test_a_notebook_in_another_language_is_refused(tmp_path):
     text = json.dumps({"cells": [], "metadata": {"kernelspec": {"language": "R"}}})
     with pytest.raises(greenflag.InvalidJob, match="only Python"):
         greenflag.check(write(tmp_path, "train.ipynb", text))
+
+
+@pytest.mark.parametrize("code", ["type Rows = list", "def f[T](x: T): pass", 'x = f"{d["key"]}"'])
+def test_syntax_that_only_the_target_has_is_no_error(tmp_path, code):
+    assert checked(tmp_path, code, on=NEW).ok
+    assert not checked(tmp_path, 'print(f"{x}"', on=NEW).ok
 
 
 def test_a_huge_script_is_refused(tmp_path):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import os
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path, PurePath
@@ -147,7 +148,9 @@ def described_job(launch: Launch) -> Job:
             "The estimator's source_dir is computed at run time.", help="name its script instead"
         )
     estimator.hyperparameters = {
-        key: _known(value) for key, value in launch.hyperparameters.items() if is_known(value)
+        key: _unquoted(_known(value)) if launch.sdk == 2 else _known(value)
+        for key, value in launch.hyperparameters.items()
+        if is_known(value)
     }
     estimator.input_data_config = estimator.model_uri = None
     estimator.pytorch_version = estimator.framework_version = None
@@ -160,6 +163,12 @@ def described_job(launch: Launch) -> Job:
     if not job.script.is_file() and job.script not in launch.program.written_files:
         raise InvalidJob(f"The estimator's script, {job.script}, does not exist.", help="correct entry_point")
     return _with_image(_overridden(job, outer), is_pytorch=not call.get("tensorflow_version"))
+
+
+def _unquoted(value: Any) -> Any:
+    """Quotes around a value are there for the launcher's shell, and `run` has none."""
+    is_quoted = isinstance(value, str) and re.fullmatch(r"'[^']*'|\"[^\"\\$`]*\"", value)
+    return value[1:-1] if is_quoted else value
 
 
 def _overridden(job: Job, outer: Job) -> Job:

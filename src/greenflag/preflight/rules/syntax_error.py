@@ -1,11 +1,16 @@
 from __future__ import annotations
 
 import dataclasses
+import re
 import sys
 
-from greenflag.preflight.reading.sources import Cell
 from greenflag.preflight.registry import Reports, error, rule, unchecked, warning
 from greenflag.preflight.subject import Subject
+
+# Since Python 3.10: `except*`, bare exception lists, generics, starred subscripts, freer f- and t-strings.
+_NEWER = re.compile(
+    r"""^\s*(except\s*\*|except \S+,|type \w+|(async )?(def|class) \w+\[)|\[\*|\b[ft]r?["'].*\{"""
+)
 
 
 @rule("syntax-error", family="Versions")
@@ -33,9 +38,9 @@ def syntax_error(subject: Subject) -> Reports:
             if cell.error.offset:
                 column = min(cell.error.offset - 1, span.end_column)
                 span = dataclasses.replace(span, column=column, end_column=column + 1)
-            if (there is None or there > here) and _is_newer_python(cell):
+            if (there is None or there > here) and _may_be_newer(cell.error, span.excerpt):
                 yield unchecked(
-                    f"This code, which needs a newer Python than {here[0]}.{here[1]} to be read.", span
+                    f"This code, which may need a newer Python than {here[0]}.{here[1]} to be read.", span
                 )
             else:
                 # A person runs a launching notebook, and may skip a cell.
@@ -47,14 +52,7 @@ def syntax_error(subject: Subject) -> Reports:
                 )
 
 
-def _is_newer_python(cell: Cell) -> bool:
-    # Python 3.12 freed f-strings and added generics, 3.11 `except*`; libcst knows them on any Python.
-    if not cell.code or "nested" in str(cell.error) or "complex" in str(cell.error):
+def _may_be_newer(error: SyntaxError, line: str) -> bool:
+    if isinstance(error, IndentationError) or "never closed" in error.msg:
         return False
-    import libcst
-
-    try:
-        libcst.parse_module(cell.code)
-    except (libcst.ParserSyntaxError, libcst.CSTValidationError, RecursionError):
-        return False
-    return True
+    return "f-string" in error.msg or bool(_NEWER.search(line[:1000]))
