@@ -2,7 +2,7 @@
 
 Usage: python benchmarks/convert.py [--gigabytes 5] [--repeats 3] [--shuffled] [--folder DIR]
 
-Each run is a fresh process, timed after its imports. It needs Linux, and twice the data's size on disk.
+Each run is a fresh process, measured after its imports. It needs Linux, and 3 times the data on disk.
 """
 
 import argparse
@@ -36,6 +36,7 @@ if shuffled == "True" or {peer}:
 {setup}
 if shuffled == "True":
     source = datasets.load_from_disk(source).shuffle(seed=0, keep_in_memory=True)
+print("ready", flush=True)
 start = time.perf_counter()
 convert(source, destination)
 print(time.perf_counter() - start)
@@ -66,6 +67,7 @@ def measure(name, source, destination, shuffled):
     os.sync()
     peak = 0
     with psutil.Popen(command, stdout=subprocess.PIPE, text=True) as process:
+        process.stdout.readline()
         while process.poll() is None:
             memory = process.memory_info()
             peak = max(peak, memory.rss - memory.shared)

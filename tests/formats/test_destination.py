@@ -231,3 +231,17 @@ def test_a_damaged_copy_is_made_again_and_an_unused_one_goes(tmp_path):
     convert(NEW, tmp_path / "other")
     assert is_saved_dataset(portable_copy(tmp_path / "other"))
     assert not copy.exists()
+
+
+def test_a_source_that_changes_while_it_is_copied_is_copied_again(tmp_path, monkeypatch):
+    source = tmp_path / "source"
+    convert(OLD, source)
+    changes, write = [NEW], copies.write_portable
+
+    def write_then_change(*args):
+        write(*args)
+        if changes:
+            convert(changes.pop(), source, overwrite=True)
+
+    monkeypatch.setattr(copies, "write_portable", write_then_change)
+    assert tables(portable_copy(source)) == NEW

@@ -11,9 +11,9 @@ ROWS = [{"text": "é 2026", "n": 1, "tags": ["a"]}, {"text": "2026-03-04", "n": 
 LINES = "".join(json.dumps(row, ensure_ascii=False) + "\n" for row in ROWS)
 
 
-@pytest.fixture(autouse=True)
-def tiny_windows(monkeypatch):
-    monkeypatch.setattr(json_records, "_CHUNK_BYTES", 7)
+@pytest.fixture(autouse=True, params=[7, 1 << 20])
+def window(request, monkeypatch):
+    monkeypatch.setattr(json_records, "_CHUNK_BYTES", request.param)
     monkeypatch.setattr(json_files, "_BATCH_CHARACTERS", 1)
 
 

@@ -43,8 +43,9 @@ def test_data_in_memory_gives_the_same_dataset(converted, make):
     assert loaded.features == {"text": datasets.Value("string"), "n": datasets.Value("int64")}
 
 
-def test_a_shuffled_and_selected_dataset_converts_as_it_reads(converted, monkeypatch):
-    monkeypatch.setattr(arrays, "BATCH_BYTES", 200)
+@pytest.mark.parametrize("batch_bytes", [50, 200, 10_000])
+def test_a_shuffled_and_selected_dataset_converts_as_it_reads(converted, monkeypatch, batch_bytes):
+    monkeypatch.setattr(arrays, "BATCH_BYTES", batch_bytes)
     table = pa.Table.from_batches(pa.table({"n": range(100), "text": map(str, range(100))}).to_batches(7))
     dataset = datasets.Dataset(table).shuffle(seed=0).select([*range(60), 0])
     assert converted(dataset).to_dict() == dataset[:]

@@ -8,8 +8,11 @@ import numpy as np
 import pyarrow as pa
 
 from greenflag.formats.features import MEDIA, is_list, is_text
+from greenflag.formats.scratch import scratch
 
 BATCH_BYTES = 16 << 20
+_BYTES_COPIED_PER_TAKE = 50_000
+"""How much can be copied in the time that one call of `take` costs."""
 
 
 def conform_batch(batch: pa.RecordBatch, schema: pa.Schema) -> pa.RecordBatch:
@@ -88,8 +91,19 @@ def gather(batches: Sequence[pa.RecordBatch], positions: pa.ChunkedArray) -> Ite
     """The rows at `positions`, in that order. `Table.take` would first copy all batches into one."""
     if batches and any(str(type).count("fixed_size_list<") > 1 for type in batches[0].schema.types):
         batches = list(map(_unsliced, batches))
-    starts = np.cumsum([0, *(batch.num_rows for batch in batches)])
-    step = max(1, int(starts[-1]) * 2 * BATCH_BYTES // max(1, sum(map(_size, batches))))
+    size = max(1, sum(map(_size, batches)))
+    starts = _starts(batches)
+    step = max(1, int(starts[-1]) * 2 * BATCH_BYTES // size)
+    # A shuffle visits every batch for each step, which grows with the square of the data's size.
+    visited = np.unique(
+        np.searchsorted(starts, positions.slice(0, step).to_numpy().astype(np.int64), "right")
+    )
+    if (
+        len(visited) * (len(positions) // step) * _BYTES_COPIED_PER_TAKE > size
+        and size < len(batches) * BATCH_BYTES
+    ):
+        batches = _merged(batches)
+        starts = _starts(batches)
     for start in range(0, len(positions), step):
         wanted = positions.slice(start, step).to_numpy().astype(np.int64)
         order = np.argsort(wanted, kind="stable")
@@ -100,6 +114,34 @@ def gather(batches: Sequence[pa.RecordBatch], positions: pa.ChunkedArray) -> Ite
             for index in np.flatnonzero(np.diff(cuts)).tolist()
         ]
         yield from pa.Table.from_batches(parts).take(np.argsort(order)).to_batches()
+
+
+def grouped(batches: Iterable[pa.RecordBatch], size: int) -> Iterator[list[pa.RecordBatch]]:
+    """Consecutive batches, about `size` bytes at a time."""
+    group, held = [], 0
+    for batch in batches:
+        group.append(batch)
+        held += _size(batch)
+        if held >= size:
+            yield group
+            group, held = [], 0
+    if group:
+        yield group
+
+
+def _starts(batches: Sequence[pa.RecordBatch]) -> np.ndarray:
+    return np.cumsum([0, *(batch.num_rows for batch in batches)])
+
+
+def _merged(batches: Sequence[pa.RecordBatch]) -> list[pa.RecordBatch]:
+    """The same rows in a few large batches, on disk."""
+
+    def write(file: pa.NativeFile) -> None:
+        with pa.ipc.new_stream(file, batches[0].schema) as writer:
+            for group in grouped(bounded(batches), 2 * BATCH_BYTES):
+                writer.write_table(pa.Table.from_batches(group).combine_chunks())
+
+    return list(pa.ipc.open_stream(scratch(write)))
 
 
 def _unsliced(batch: pa.RecordBatch) -> pa.RecordBatch:

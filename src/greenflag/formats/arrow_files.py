@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import pyarrow as pa
 
 from greenflag.errors import DataError
-from greenflag.formats.arrays import BATCH_BYTES
+from greenflag.formats.arrays import BATCH_BYTES, grouped
 from greenflag.formats.rows import Batches
 from greenflag.formats.threads import threaded
 
@@ -37,23 +37,12 @@ def open_arrow(content: pa.Buffer, name: str) -> TypedFile:
 
     def batches() -> Iterator[pa.RecordBatch]:
         with _explained(name, "Arrow"):
-            for group in threaded(_validated, _grouped(unchecked()[1])):
+            for group in threaded(_validated, grouped(unchecked()[1], BATCH_BYTES)):
                 yield from group
 
     with _explained(name, "Arrow"):
         schema, found = unchecked()
         return TypedFile(schema, sum(batch.num_rows for batch in found), batches)
-
-
-def _grouped(batches: Iterator[pa.RecordBatch]) -> Iterator[list[pa.RecordBatch]]:
-    group, size = [], 0
-    for batch in batches:
-        group.append(batch)
-        size += batch.get_total_buffer_size()
-        if size >= BATCH_BYTES:
-            yield group
-            group, size = [], 0
-    yield group
 
 
 def _validated(batches: list[pa.RecordBatch]) -> list[pa.RecordBatch]:

@@ -7,6 +7,7 @@ import json
 import os
 import shutil
 import time
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from pathlib import Path
 
@@ -17,10 +18,15 @@ from greenflag.errors import DataError
 from greenflag.formats import locations
 from greenflag.formats.locations import Location
 from greenflag.formats.portable import FORMAT_VERSION, write_portable
+from greenflag.formats.rows import Rows
 from greenflag.formats.saved import is_saved_dataset, open_saved, saved_files
 
 KEEP_SECONDS = 30 * 24 * 3600
 _ATTEMPTS = 3
+
+
+class _Changed(Exception):
+    pass
 
 
 def portable_copy(location: Location) -> Path:
@@ -28,21 +34,41 @@ def portable_copy(location: Location) -> Path:
     source = locations.normalized(location)
     if not is_saved_dataset(source):
         raise DataError(f"{source} is not a saved dataset.", help="make one with `greenflag convert`")
-    home = cache_dir("portable")
     for _ in range(_ATTEMPTS):
-        key = _key(source)
-        copy = home / key
-        with FileLock(home / f"{key}.lock"):
-            if not _is_whole(copy):
-                _discard(copy)
-                write_portable(open_saved(source), copy)
-                if _key(source) != key:
-                    _discard(copy)
-                    continue
-            os.utime(copy)
-        _remove_unused(home)
-        return copy
+        with suppress(_Changed):
+            return _copy_of(source, _key(source))
     raise DataError(f"{source} keeps changing while it is read.", help="wait until its writer has finished")
+
+
+def cached_copy(
+    key: str, open_rows: Callable[[], Mapping[str, Rows]], confirm: Callable[[], None] = lambda: None
+) -> Path:
+    """The portable folder for the rows that `key`, a hex digest, stands for, written if it is not cached.
+
+    `confirm` runs after the writing, and raises to have the copy discarded.
+    """
+    home = cache_dir("portable")
+    copy = home / key
+    with FileLock(home / f"{key}.lock"):
+        if not _is_whole(copy):
+            _discard(copy)
+            write_portable(open_rows(), copy)
+            try:
+                confirm()
+            except BaseException:
+                _discard(copy)
+                raise
+        os.utime(copy)
+    _remove_unused(home)
+    return copy
+
+
+def _copy_of(source: str, key: str) -> Path:
+    def confirm() -> None:
+        if _key(source) != key:
+            raise _Changed
+
+    return cached_copy(key, lambda: open_saved(source), confirm)
 
 
 def _key(source: str) -> str:

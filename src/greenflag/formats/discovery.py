@@ -14,8 +14,11 @@ JSON_LINES = (".jsonl", ".ndjson")
 _DATA = (*DELIMITED, *JSON_LINES, ".json", ".parquet", ".pq", ".arrow", ".feather", ".ipc", ".xlsx", ".xlsm")
 _NOT_DATA = (DICT, INFO, STATE, "dataset_infos.json", "dataset-metadata.json")
 _VERSIONED = {
-    "greenflag-table.txt": ("a greenflag table", "use `greenflag table export`, or pass open_table(...)"),
-    "_delta_log": ("a Delta table", "export it to Parquet first"),
+    "versions/000000000001.json": (
+        "a greenflag table",
+        "use `greenflag table export`, or pass open_table(...)",
+    ),
+    "_delta_log/": ("a Delta table", "export it to Parquet first"),
 }
 _SPLITS = {
     **dict.fromkeys(("train", "training"), "train"),
@@ -62,9 +65,8 @@ def _data_files(folder: str) -> list[str]:
 
 def _refuse_versioned(location: str, names: list[str]) -> None:
     """The files of a versioned table include rows that were deleted or replaced."""
-    parts = {part for name in names for part in name.split("/")}
     for marker, (what, help) in _VERSIONED.items():
-        if marker in parts:
+        if any(f"/{marker}" in f"/{name}" for name in names):
             raise DataError(f"{location} holds {what}, not plain data files.", help=help)
 
 

@@ -6,6 +6,7 @@ import codecs
 import json
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any
 
 import pyarrow as pa
@@ -16,6 +17,8 @@ from greenflag.formats.notices import excerpt, warn
 MAX_VALUE_CHARACTERS = 1 << 29
 _CHUNK_BYTES = 1 << 20
 _SPACE = re.compile(r"[ \t\r\n\ufeff]*")
+_NEXT_IN_ARRAY = re.compile(r"[ \t\r\n]*,[ \t\r\n]*(?=\{)")
+_NEXT_IN_FILE = re.compile(r"[ \t\r\n]*(?=\{)")
 _DECODER = json.JSONDecoder()
 
 Record = tuple[int, int, dict[str, Any]]
@@ -61,6 +64,21 @@ class _Scanner:
             found = self.line, end - self._position, value
             self._move(end)
             return found
+
+    def run(self, separator: re.Pattern[str]) -> list[Record]:
+        """The quick route: objects in the window that another one follows. `value` takes what is left."""
+        records = []
+        text, position, line = self._text, self._position, self.line
+        with suppress(ValueError, RecursionError):
+            while text.startswith("{", position):
+                value, end = _DECODER.raw_decode(text, position)
+                if not (gap := separator.match(text, end)):
+                    break
+                records.append((line, end - position, value))
+                line += text.count("\n", position, gap.end())
+                position = gap.end()
+        self._position, self.line = position, line
+        return records
 
     def broken(self, reason: str) -> DataError:
         return DataError(f"{self.name}, line {self.line}: {reason}.", help="mend or remove that record")
@@ -110,10 +128,13 @@ def _values(scanner: _Scanner, lines: bool, quiet: bool) -> Iterator[tuple[int, 
             while not scanner.accept("]"):
                 if not scanner.peek():
                     raise scanner.broken("the file ends before its array does")
+                yield from scanner.run(_NEXT_IN_ARRAY)
                 yield scanner.value()
                 if not scanner.accept(",") and scanner.peek() not in ("]", ""):
                     raise scanner.broken("a comma is missing before this record")
         else:
+            if not first:
+                yield from scanner.run(_NEXT_IN_FILE)
             line, size, value = scanner.value()
             scanner.accept(",")
             whole_file = first and not lines and not scanner.peek() and isinstance(value, dict)
