@@ -10,7 +10,7 @@ demo: .venvs/demo/installed
 
 test: .venvs/test/installed
 	$(BIN)/python tools/prepare_tests.py
-	tools/isolated $(BIN)/python -m pytest --numprocesses 2 --dist worksteal $(ARGS)
+	tools/isolated $(BIN)/python -m pytest --numprocesses 2 --dist loadgroup $(ARGS)
 
 lint: .venvs/test/installed
 	$(BIN)/ruff check

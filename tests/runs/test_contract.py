@@ -124,8 +124,6 @@ def test_an_existing_sitecustomize_still_runs(tmp_path):
         ({"env": {"HF_TOKEN": "private-value"}}, "HF_TOKEN is a secret"),
         ({"data": {"train": "absent"}}, "nothing is there"),
         ({"args": {"text": "x" * 70_000}}, "over 60 kB"),
-        ({"on": "kaggle"}, "--on local"),
-        ({"processes": 2}, "one process"),
     ],
 )
 def test_a_job_that_cannot_be_delivered_is_refused_before_it_has_a_folder(settings, message, monkeypatch):

@@ -175,6 +175,11 @@ def test_ignore_lifts_the_guard():
     assert result_of(run) == {"train_batch_size": 32}
 
 
+def test_so_does_a_comment():
+    run = finish(CLASSIC + REPORT + "  # greenflag: ignore[dropped-argument]", args={"train_batch_size": 8})
+    assert result_of(run) == {"train_batch_size": 32}
+
+
 def test_a_list_sent_to_a_single_value_is_not_cut_short():
     run = finish(declare(layers="type=int"), args={"layers": [1, 2, 3]})
     assert "2 3 would be lost" in run.failure

@@ -34,5 +34,5 @@ def launch_with(python, source, args=(), env=None, secrets=None):
     )
     path = write(folder / ".launch" / "job.json", json.dumps(spec._asdict()))
     variables = {**os.environ, "LC_ALL": "C", **(secrets or {})}
-    subprocess.run([python, f"{runtime}/startup/launch.py", path], env=variables, timeout=240)
+    subprocess.run([python, f"{runtime}/startup/_greenflag_launch.py", path], env=variables, timeout=240)
     return json.loads((folder / "run.json").read_text()), (folder / "log.txt").read_text()

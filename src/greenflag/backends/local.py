@@ -12,9 +12,12 @@ import os
 import signal
 import subprocess
 import threading
-from collections.abc import Iterator, Mapping, Sequence
+import time
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import IO
+
+from greenflag.errors import GreenflagError
 
 LOCK = "launcher.lock"
 
@@ -22,19 +25,17 @@ LOCK = "launcher.lock"
 @contextlib.contextmanager
 def claim(private: Path) -> Iterator[IO[str]]:
     """Mark a run as alive from before its record exists until its launcher takes over."""
-    with (private / LOCK).open("w") as lock:
-        with contextlib.suppress(OSError):  # Some network file systems have no locks.
-            fcntl.flock(lock, fcntl.LOCK_EX)
+    with open(os.open(private / LOCK, os.O_WRONLY | os.O_CREAT, 0o666), "w") as lock:
+        _take(lock)
         _write_pid(lock, os.getpid())
         yield lock
 
 
-def submit(command: Sequence[str], env: Mapping[str, str], log: Path, lock: IO[str]) -> None:
+def submit(command: Sequence[str], log: Path, lock: IO[str]) -> None:
     with log.open("ab") as output:
         launcher = subprocess.Popen(
             command,
             cwd=log.parent,
-            env=env,
             stdin=subprocess.DEVNULL,
             stdout=output,
             stderr=output,
@@ -75,6 +76,20 @@ def kill_orphans(variable: str, value: str) -> None:
         with contextlib.suppress(psutil.Error):
             if process.pid != os.getpid() and process.environ().get(variable) == value:
                 process.kill()
+
+
+def _take(lock: IO[str]) -> None:
+    """A launcher that has just ended, or somebody looking at the run, may hold it for a moment more."""
+    for _ in range(100):
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            time.sleep(0.1)
+            continue
+        except OSError:
+            pass  # Some network file systems have no locks.
+        return
+    raise GreenflagError("This run is already going.", help="see `greenflag runs`")
 
 
 def _write_pid(lock: IO[str], pid: int) -> None:

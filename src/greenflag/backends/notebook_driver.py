@@ -99,7 +99,7 @@ def main(path: str, *argv: str) -> int:
         pid, status = execute(client, list(argv))
     finally:
         save(notebook, path)
-    (PRIVATE / "kernel.json").write_text(json.dumps([pid, status]))
+    (PRIVATE / "notes" / "kernel.json").write_text(json.dumps([pid, status]))
     return 1 if status else 0
 
 

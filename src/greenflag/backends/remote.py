@@ -8,7 +8,6 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any, Protocol
 
-from greenflag.errors import InvalidJob
 from greenflag.jobs.job import Job
 
 Json = dict[str, Any]
@@ -86,14 +85,9 @@ class Backend(Protocol):
         """Bring what an ended job left into the run's `model/`, `output/` and `checkpoints/`. Repeatable."""
 
     def resume(self, request: Json, folder: Path) -> Json:
-        """Start an ended job again on the same code and data, with its checkpoints. Returns the new request."""
+        """Start an ended job again with the same code, data and checkpoints. Returns the new request."""
 
 
 def backend_for(platform: str) -> Backend:
-    if platform not in ("sagemaker", "kaggle"):
-        raise InvalidJob(
-            f"This release checks jobs for {platform}, but cannot launch them there.",
-            help="pass --on local to run it here",
-        )
     backend: Backend = import_module(f"greenflag.backends.{platform}.backend").connect()
     return backend

@@ -15,10 +15,11 @@ from greenflag.runs.run import Run
 _CLEAR_LINE = "\r\x1b[K"
 
 
-def print_log(run: Run, follow: bool) -> None:
+def print_log(run: Run, follow: bool, skip: int = 0) -> None:
     on_terminal = sys.stdout.isatty()
     shown = ""
     for lines, bar in run._watch(follow):
+        lines, skip = lines[skip:], max(0, skip - len(lines))
         bar = bar[: shutil.get_terminal_size().columns - 1] if on_terminal else ""
         if lines or bar != shown:
             sys.stdout.write(_CLEAR_LINE * bool(shown) + "".join(f"{line}\n" for line in lines) + bar)
@@ -39,7 +40,7 @@ def runs_table(runs: Sequence[Run]) -> str:
         return "No runs here yet. Launch one with: greenflag run train.py"
     rows = [("RUN", "STATUS", "STARTED", "TIME", "SCRIPT")]
     for run in runs:
-        record = run.record
+        record = run._glance()
         rows.append(
             (
                 run.name,
@@ -57,7 +58,7 @@ def details(run: Run) -> str:
     job = record["job"]
     rows = [
         ("run", run.name),
-        ("status", record["status"]),
+        ("status", record["status"] + (f" ({record['detail']})" if record.get("detail") else "")),
         ("started", f"{_started(record)}, {_duration(record)} on {record['host']}"),
         ("script", shlex.join([short_path(job["script"]), *job["argv"]])),
         *((f"data {name}", _channel(data)) for name, data in record["data"].items()),

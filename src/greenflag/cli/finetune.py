@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import json
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from greenflag.cli.data import DateOrder, Decimal, Delimiter, Encoding, HeaderRow, Sheet
+from greenflag.cli.job_options import takes_place
 from greenflag.cli.runs import Detach, Output, attend
 
 if TYPE_CHECKING:
@@ -19,7 +20,9 @@ DEFAULT_MODEL = "sentence-transformers/all-MiniLM-L6-v2"
 
 
 @commands.command()
+@takes_place
 def finetune(
+    settings: dict[str, Any],
     data: Annotated[str, typer.Argument(metavar="DATA", help="A labelled file, saved dataset or table.")],
     test: Annotated[
         str | None, typer.Option(metavar="DATA", help="Scored at the end, never used to choose.")
@@ -32,7 +35,6 @@ def finetune(
     epochs: Annotated[
         int | None, typer.Option(metavar="N", min=0, help="At most this many; 0 fits the last layer alone.")
     ] = None,
-    on: Annotated[str | None, typer.Option(metavar="PLACE", help="Where to run [default: local].")] = None,
     output: Output = None,
     detach: Detach = False,
     delimiter: Delimiter = None,
@@ -55,7 +57,7 @@ def finetune(
         header_row=header_row,
     )
     recipe = Recipe(data=data, test=test, text=text, label=label, model=model, epochs=epochs, reading=reading)
-    run = finetune(recipe, on, output)
+    run = finetune(recipe, settings, output)
     attend(run, detach)
     print(_results(run))
 

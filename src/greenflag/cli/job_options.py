@@ -42,6 +42,7 @@ _PLATFORM_KEYS = {
     "kaggle": ("accelerator", "internet"),
     "ray": ("address",),
 }
+_KEYWORD = inspect.Parameter.KEYWORD_ONLY
 _SOURCE = Annotated[str, typer.Argument(metavar="JOB", help="A script, a notebook or a job.toml.")]
 _WORDS = Annotated[Names, typer.Argument(metavar="[-- ARGS]", help="The script's own arguments.")]
 
@@ -49,26 +50,40 @@ _WORDS = Annotated[Names, typer.Argument(metavar="[-- ARGS]", help="The script's
 def takes_job(command: Command) -> Command:
     """Give `command(job, ...)` the JOB argument, a flag for each job key, and `-- ARGS`."""
 
-    def with_job(source: str, words: Names, **options: Any) -> None:
+    def with_job(settings: dict[str, Any], source: str, words: Names, **options: Any) -> None:
         from greenflag.jobs.load import load_job
 
-        overrides = _overrides({key: options.pop(key) for key in _FLAGS})
-        command(load_job(source, words or (), **overrides), **options)
+        command(load_job(source, words or (), **settings), **options)
+
+    arguments = [
+        inspect.Parameter("source", _KEYWORD, annotation=_SOURCE),
+        inspect.Parameter("words", _KEYWORD, annotation=_WORDS, default=None),
+    ]
+    return _with_flags(with_job, command, arguments, list(_FLAGS))
+
+
+def takes_place(command: Command) -> Command:
+    """Give `command(settings, ...)` the flags that say where a job runs, for a job whose script is ours."""
+    keys = [key for key in _FLAGS if key not in ("data", "processes", "nodes")]
+    return _with_flags(command, command, [], keys)
+
+
+def _with_flags(
+    call: Command, command: Command, arguments: list[inspect.Parameter], keys: list[str]
+) -> Command:
+    def with_flags(**options: Any) -> None:
+        call(_overrides({key: options.pop(key) for key in keys}), **options)
 
     own = list(inspect.signature(command, eval_str=True).parameters.values())[1:]
-    keyword = inspect.Parameter.KEYWORD_ONLY
-    parameters = [
-        inspect.Parameter("source", keyword, annotation=_SOURCE),
-        inspect.Parameter("words", keyword, annotation=_WORDS, default=None),
-        *(parameter.replace(kind=keyword) for parameter in own),
-    ]
-    for key, (kind, metavar, text) in _FLAGS.items():
+    parameters = [*arguments, *(parameter.replace(kind=_KEYWORD) for parameter in own)]
+    for key in keys:
+        kind, metavar, text = _FLAGS[key]
         option = Annotated[kind, typer.Option(metavar=metavar, help=text, show_default=False)]  # type: ignore[valid-type]
-        parameters.append(inspect.Parameter(key, keyword, annotation=option, default=None))
-    functools.update_wrapper(with_job, command, assigned=("__name__", "__doc__"))
-    vars(with_job)["__signature__"] = inspect.Signature(parameters)
-    with_job.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
-    return with_job
+        parameters.append(inspect.Parameter(key, _KEYWORD, annotation=option, default=None))
+    functools.update_wrapper(with_flags, command, assigned=("__name__", "__doc__"))
+    vars(with_flags)["__signature__"] = inspect.Signature(parameters)
+    with_flags.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+    return with_flags
 
 
 def _overrides(flags: dict[str, Any]) -> dict[str, Any]:

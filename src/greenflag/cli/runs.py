@@ -38,7 +38,7 @@ def run(
     from greenflag.runs import launch
 
     if dry_run:
-        print(launch.prepare(job, output, skip_check)[0])
+        print(launch.describe(launch.prepare(job, output, skip_check)))
     else:
         attend(launch.run(job, output=output, skip_check=skip_check), detach)
 
@@ -83,20 +83,31 @@ def stop(name: Name) -> None:
     print(f"{run.name}: {run.status}")
 
 
-def attend(run: Run, detach: bool) -> None:
-    """Follow a new run to its end, and exit unless it succeeded."""
+@commands.command()
+def resume(name: Name, detach: Detach = False) -> None:
+    """Continue a failed or stopped run from its newest complete checkpoint."""
+    from greenflag.runs.run import open_run
+
+    run = open_run(name)
+    seen = len(list(run.logs()))
+    attend(run.resume(), detach, seen)
+
+
+def attend(run: Run, detach: bool, lines_seen: int = 0) -> None:
+    """Follow a run that was just started to its end, and exit unless it succeeded."""
     from greenflag.cli.display import outcome, print_log
 
     if detach:
         print(run.name)
         print(f"Running in {run.folder}\nFollow it with: greenflag logs -f {run.name}", file=sys.stderr)
         raise typer.Exit
-    for number in (signal.SIGTERM, signal.SIGHUP):
+    # A job on a platform is meant to outlive a closed laptop, so there only Ctrl-C stops it.
+    for number in () if run._remote else (signal.SIGTERM, signal.SIGHUP):
         if signal.getsignal(number) == signal.SIG_DFL:  # nohup ignores the second
             signal.signal(number, signal.default_int_handler)
     try:
         print(f"Run {run.name}", file=sys.stderr, flush=True)
-        print_log(run, follow=True)
+        print_log(run, follow=True, skip=lines_seen)
     except (KeyboardInterrupt, BrokenPipeError):
         run.stop()
         print(f"\n{outcome(run)}", file=sys.stderr)

@@ -29,9 +29,13 @@ class Channel:
     def provenance(self) -> dict[str, Any]:
         return {"source": self.source, "kind": self.kind, **self.pins}
 
+    @property
+    def is_as_is(self) -> bool:
+        return self.kind in ("file", "folder")
+
     def __str__(self) -> str:
         version = f" version {self.pins['version']}" if "version" in self.pins else ""
-        how = "as it is" if self.kind in ("file", "folder") else "as a portable folder"
+        how = "as it is" if self.is_as_is else "as a portable folder"
         return f"{self.source} ({self.kind}{version}, delivered {how})"
 
 
@@ -60,7 +64,10 @@ def find_tables(location: str) -> dict[str, Any]:
 
 
 def pins_of(tables: dict[str, Any]) -> dict[str, Any]:
-    pins = {split: {"table_id": table.table_id, "version": table.version} for split, table in tables.items()}
+    pins = {
+        split: {"table": table.location, "table_id": table.table_id, "version": table.version}
+        for split, table in tables.items()
+    }
     return pins.get("") or ({"splits": pins} if pins else {})
 
 

@@ -49,9 +49,10 @@ class _Source:
     pins: dict[str, Any]
 
 
-def finetune(recipe: Recipe, on: str | None, output: Path | None) -> Run:
-    job = Job(_script(), on=on)
-    _require_ready(recipe, output)
+def finetune(recipe: Recipe, settings: dict[str, Any], output: Path | None) -> Run:
+    """`settings` are the keywords of a Job that say where it runs."""
+    job = Job(_script(), **settings)
+    _require_ready(recipe, job, output)
     sources = _open_sources(recipe)
     train = choose_columns(sources["train"].rows, recipe.data, recipe.text, recipe.label)
     counts = train.count_labels()
@@ -66,18 +67,19 @@ def finetune(recipe: Recipe, on: str | None, output: Path | None) -> Run:
     args: dict[str, Any] = {"model": recipe.model, "epochs": recipe.epochs}
     if os.path.isdir(os.path.expanduser(recipe.model)):
         data["model"] = args.pop("model")
-    plan, findings = launch.prepare(job.replace(args=args, data=data), output, skip_check=False)
+    plan = launch.prepare(job.replace(args=args, data=data), output, skip_check=False)
     # The record should name the user's data, not our cached copy of two of its columns.
     for role in sources.keys() & data.keys():
         origin = sources[role]
         plan.channels[role] = dataclasses.replace(
             plan.channels[role], source=origin.location, pins=origin.pins
         )
-    return Run(launch.start(plan, findings=findings))
+    return Run(launch.start(plan))
 
 
-def _require_ready(recipe: Recipe, output: Path | None) -> None:
-    if missing := [name for name in _NEEDS if name not in Python.current().versions(_NEEDS)]:
+def _require_ready(recipe: Recipe, job: Job, output: Path | None) -> None:
+    missing = [name for name in _NEEDS if name not in Python.current().versions(_NEEDS)]
+    if missing and job.platform == "local":
         raise InvalidJob(
             f"Fine-tuning needs {', '.join(missing)}, which this environment lacks.",
             help="install greenflag with its `train` extra",

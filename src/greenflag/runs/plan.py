@@ -4,17 +4,25 @@ from __future__ import annotations
 
 import os
 import shlex
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
+import msgspec
+
+from greenflag import backends
 from greenflag.errors import InvalidJob
 from greenflag.jobs.job import Job
 from greenflag.progress import human_bytes
 from greenflag.runs import record
 from greenflag.runs.bundle import Bundle, gather
 from greenflag.runs.channels import Channel, find_channel
+from greenflag.runtime import guard
 from greenflag.runtime.masking import WELL_KNOWN, Masker
+from greenflag.runtime.spec import Argument
 
+NOTEBOOK_DRIVER = Path(backends.__file__).with_name("notebook_driver.py")
 # Linux refuses a longer variable, and SM_TRAINING_ENV holds every argument.
 MAX_ARGUMENT_BYTES = 60_000
 
@@ -26,6 +34,41 @@ class Plan:
     folder: Path
     bundle: Bundle
     channels: dict[str, Channel]
+    findings: Sequence[Any] = ()
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """The fields of the runtime's `Spec` that are the same on every back end."""
+        job = self.job
+        return {
+            "name": self.name,
+            "script": job.script.name,
+            "source": str(job.script.parent),
+            "argv": self.argv,
+            "arguments": [Argument(each.flag, list(each.words), each.value) for each in job.arguments],
+            "env": job.env,
+            "secrets": list(job.secrets),
+            "guard_arguments": guard.RULE not in job.ignore,
+            "processes": job.processes,
+            "nodes": job.nodes,
+        }
+
+    @property
+    def record(self) -> dict[str, Any]:
+        """The fields of `run.json` that are known before the launch."""
+        job = self.job
+        settings = {
+            key: getattr(job, key) for key in ("on", "args", "env", "secrets", "ignore", "processes", "nodes")
+        }
+        settings["requirements"] = job.requirements_file and str(job.requirements_file)
+        if job.platform != "local":
+            settings[job.platform] = msgspec.to_builtins(getattr(job, job.platform))
+        return {
+            "name": self.name,
+            "job": {"script": str(job.script), "argv": self.argv, **settings},
+            "data": {name: channel.provenance for name, channel in self.channels.items()},
+            "findings": Masker(job.secrets).data(self.findings),
+        }
 
     @property
     def argv(self) -> list[str]:
@@ -34,6 +77,8 @@ class Plan:
     def __str__(self) -> str:
         job, sizes = self.job, self.bundle.sizes
         program = ["kernel" if job.is_notebook else "python", job.script.name]
+        if job.processes * job.nodes > 1:
+            program[:1] = ["torchrun", f"--nnodes={job.nodes}", f"--nproc_per_node={job.processes}"]
         rows = [
             ("on", job.on),
             ("command", shlex.join([*program, *self.argv])),
@@ -59,17 +104,22 @@ def plan_launch(job: Job, output: str | os.PathLike[str] | None) -> Plan:
     return Plan(job, name, folder, gather(job.script, job.data.values()), channels)
 
 
+def require_secrets(names: Sequence[str]) -> None:
+    if unset := [name for name in names if not os.environ.get(name)]:
+        raise InvalidJob(
+            f"Secret {', '.join(unset)} is not set, so it cannot be passed to the job.",
+            help=f"export {unset[0]}=... before launching",
+        )
+
+
 def _require_deliverable(job: Job) -> None:
     if stored := [name for name in job.env if name in job.secrets or name in WELL_KNOWN]:
         raise InvalidJob(
             f"{stored[0]} is a secret, and `env` is stored with the run.",
             help=f"export {stored[0]} in your shell and pass --secrets {stored[0]}",
         )
-    if unset := [name for name in job.secrets if not os.environ.get(name)]:
-        raise InvalidJob(
-            f"Secret {', '.join(unset)} is not set, so it cannot be passed to the job.",
-            help=f"export {unset[0]}=... before launching",
-        )
+    if job.platform in ("local", "ray"):  # The others keep secrets themselves.
+        require_secrets(job.secrets)
     masker = Masker(job.secrets)
     texts = {f"Argument {each.flag}".strip(): " ".join(each.words) for each in job.arguments}
     texts.update({f"Variable {name}": value for name, value in job.env.items()})

@@ -5,12 +5,15 @@ from __future__ import annotations
 import contextlib
 import os
 import re
+import shutil
 import time
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 from greenflag.errors import InvalidJob, RunNotFound
-from greenflag.runtime.spec import PRIVATE_FOLDER, read_json
+from greenflag.runtime.launcher import now
+from greenflag.runtime.spec import PRIVATE_FOLDER, read_json, write_json
 
 FORMAT_VERSION = 1
 ENDED = ("succeeded", "failed", "stopped")
@@ -31,14 +34,42 @@ def require_unused(folder: Path) -> None:
         )
 
 
-def create_folder(folder: Path) -> None:
+@contextlib.contextmanager
+def new_folder(folder: Path) -> Iterator[None]:
+    """Create a run's folder, and empty it again if the launch inside fails."""
     require_unused(folder)
+    existed = folder.exists()
     try:
         (folder / PRIVATE_FOLDER).mkdir(parents=True)  # Of two racing launches, one gets here first.
     except OSError as error:
         raise InvalidJob(
             f"Cannot create {folder}: {error.strerror}.", help="choose another --output"
         ) from None
+    try:
+        yield
+    except BaseException:
+        shutil.rmtree(folder, ignore_errors=True)
+        if existed:
+            folder.mkdir(exist_ok=True)
+        raise
+
+
+def write_first(folder: Path, fields: dict[str, Any]) -> None:
+    for name in ("model", "output", "checkpoints"):
+        (folder / name).mkdir()
+    for name in ("log.txt", "metrics.jsonl"):
+        (folder / name).touch()
+    first = {"format_version": FORMAT_VERSION, "status": "queued", "failure": None, "created_at": now()}
+    write_json(str(folder / "run.json"), {**first, **fields})
+
+
+def reopen(folder: Path, changes: dict[str, Any]) -> None:
+    """Make an ended run a queued one again."""
+    fields = read_record(folder)
+    for name in ("ended_at", "exit_code", "fault", "pid", "detail"):
+        fields.pop(name, None)
+    fields.update(changes, status="queued", failure=None, resumed_at=[*fields.get("resumed_at", ()), now()])
+    write_json(str(folder / "run.json"), fields)
 
 
 def register(name: str, folder: Path) -> None:

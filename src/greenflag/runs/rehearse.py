@@ -22,7 +22,7 @@ from greenflag.preflight.findings import Finding, Verdict
 from greenflag.preflight.ignores import is_ignored
 from greenflag.preflight.rules.rehearsal_failed import out_of_reach, rehearsal_failed
 from greenflag.preflight.rules.resume_failed import resume_failed
-from greenflag.runs import launch
+from greenflag.runs import launch, local
 from greenflag.runs.plan import Plan, plan_launch
 from greenflag.runs.run import Run
 from greenflag.runs.stage import CannotBuild, build_stage, differences
@@ -135,8 +135,9 @@ def _perform(
         env = {"TMPDIR": temporary, **plan.job.env}
         if target.satisfies("torch", "<2.6"):  # Later releases refuse the checkpoints of an old Trainer.
             env["TORCH_FORCE_NO_WEIGHTS_ONLY_LOAD"] = "1"
-        plan = dataclasses.replace(plan, job=plan.job.replace(env=env))
-        run = Run(launch.start(plan, python=python, rehearsal=options))
+        plan = dataclasses.replace(plan, job=plan.job.replace(env=env, on="local", processes=1, nodes=1))
+        local.start(plan, python, rehearsal=options)
+        run = Run(plan.folder)
         print(f"Rehearsing {plan.job.script.name} for {target.name}", file=sys.stderr, flush=True)
         try:
             with contextlib.suppress(TimeoutError):

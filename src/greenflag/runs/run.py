@@ -9,8 +9,9 @@ import os
 import socket
 import time
 from collections.abc import Iterator
+from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from greenflag.backends import local
 from greenflag.errors import GreenflagError, RunNotFound
@@ -19,7 +20,12 @@ from greenflag.runs.record import ENDED, known_folders, read_record
 from greenflag.runtime.launcher import update_record
 from greenflag.runtime.spec import PRIVATE_FOLDER, SPEC_FILE, SPEC_VARIABLE
 
+if TYPE_CHECKING:
+    from greenflag.runs.remote import Remote
+
 POLL_SECONDS = 0.05
+MAX_UPDATE_SECONDS = 15.0
+PATIENCE_SECONDS = 600.0
 _VANISHED = (
     "The run's process vanished without recording an outcome.\n"
     "help: it was killed, or the machine restarted or ran out of memory; the log shows how far it got"
@@ -35,7 +41,12 @@ class Run:
 
     def __init__(self, folder: Path, *, stop_on_interrupt: bool = False) -> None:
         self.folder = folder
-        self.name: str = read_record(folder)["name"]
+        fields = read_record(folder)
+        self.name: str = fields["name"]
+        self._platform: str = fields["job"]["on"].partition(":")[0]
+        self._next_update = 0.0
+        self._updated_at: float | None = None
+        self._opened_at = time.monotonic()
         self._private = folder / PRIVATE_FOLDER
         self._stop_on_interrupt = stop_on_interrupt
 
@@ -48,6 +59,9 @@ class Run:
         record = read_record(self.folder)
         if record["status"] in ENDED or local.is_alive(self._private):
             return record
+        if self._remote:
+            self._ask_platform()
+            return read_record(self.folder)
         record = read_record(self.folder)  # It may have ended properly since the first look.
         if record["status"] not in ENDED:
             local.kill_orphans(SPEC_VARIABLE, str(self._private / SPEC_FILE))
@@ -73,6 +87,7 @@ class Run:
     def metrics(self) -> list[dict[str, Any]]:
         """Every Trainer log event so far."""
         events = []
+        self._catch_up()
         with contextlib.suppress(FileNotFoundError), (self.folder / "metrics.jsonl").open("rb") as file:
             for line in file:
                 with contextlib.suppress(ValueError):  # A line being written, or cut short by a kill.
@@ -105,17 +120,77 @@ class Run:
         """End the job and every process it started. Harmless if it has already ended."""
         told = False
         while (record := self.record)["status"] not in ENDED:
-            if record["host"] != socket.gethostname():
-                raise GreenflagError(f"Run {self.name} is on {record['host']}.", help="stop it from there")
-            if "pid" in record and not told:
+            if not told and self._remote and not local.is_alive(self._private):
+                self._remote.cancel()
+                told = True
+            elif not told and "pid" in record:
+                if record["host"] != socket.gethostname():
+                    raise GreenflagError(
+                        f"Run {self.name} is on {record['host']}.", help="stop it from there"
+                    )
                 local.cancel(record["pid"])
                 told = True
             time.sleep(POLL_SECONDS)
+
+    def resume(self) -> Run:
+        """Start a failed or stopped run again, from its newest complete checkpoint, and return at once."""
+        from greenflag.runs import local as local_runs
+        from greenflag.runs.plan import require_secrets
+
+        record = self.record
+        if record["status"] not in ("failed", "stopped"):
+            state = "has succeeded" if record["status"] == "succeeded" else "is still going"
+            raise GreenflagError(
+                f"Run {self.name} {state}.", help="only a failed or stopped run can be resumed"
+            )
+        if self._platform in ("local", "ray"):
+            require_secrets(record["job"]["secrets"])
+        if self._remote:
+            self._remote.resume()
+        else:
+            local_runs.resume(self.folder, record)
+        return self
+
+    @cached_property
+    def _remote(self) -> Remote | None:
+        if self._platform == "local":
+            return None
+        from greenflag.backends.remote import backend_for
+        from greenflag.runs.remote import Remote
+
+        return Remote(self.folder, backend_for(self._platform))
+
+    def _catch_up(self) -> None:
+        if self._platform != "local" and read_record(self.folder)["status"] not in ENDED:
+            self._ask_platform()
+
+    def _ask_platform(self) -> None:
+        """Often at first and then less so. Once it has answered, ride out a lost connection for a while."""
+        if self._remote is None or time.monotonic() < self._next_update:
+            return
+        try:
+            self._remote.update()
+            self._updated_at = time.monotonic()
+        except GreenflagError:
+            if self._updated_at is None or time.monotonic() - self._updated_at > PATIENCE_SECONDS:
+                raise
+        age = time.monotonic() - self._opened_at
+        self._next_update = time.monotonic() + min(MAX_UPDATE_SECONDS, 0.5 + age / 20)
+
+    def _glance(self) -> dict[str, Any]:
+        """The record for a listing: nothing is downloaded, and a platform may be out of reach."""
+        record = read_record(self.folder)
+        if self._platform == "local" or record["status"] in ENDED:
+            return self.record
+        with contextlib.suppress(GreenflagError):
+            return {**record, "status": self._remote.status()} if self._remote else record
+        return {**record, "status": f"{record['status']} (last seen)"}
 
     def _watch(self, follow: bool) -> Iterator[tuple[list[str], str]]:
         """The lines that are new at each look, and the progress bar that the job is drawing."""
         decoder = codecs.getincrementaldecoder("utf-8")("replace")
         pending = ""
+        self._catch_up()
         with (self.folder / "log.txt").open("rb") as log:
             while True:
                 is_last = not follow or self.status in ENDED

@@ -1,84 +1,158 @@
 """Brings Trainer's checkpoints to the run's `checkpoints/`, wherever the script pointed them.
 
 Trainer still writes where it was told to, so a script that loads or deletes its own checkpoints works.
-Each finished one is hard-linked into place, and the originals leave the run's folder when the job ends.
+Each finished one is hard-linked into place with a list of its files, which is what makes it complete.
+The originals leave the run's folder when the job ends.
 """
 
+import glob
 import os
 import re
 import shutil
-from typing import Dict, Set
+from typing import Any, Dict, Iterator, List, NamedTuple, Optional
 
 from .spec import Spec, read_json, write_json
 
-_CHECKPOINT = re.compile(r"checkpoint-\d+$")
+MANIFEST = "greenflag-checkpoint.json"
+HISTORY = "greenflag-metrics.jsonl"
+_NAME = re.compile(r"checkpoint-(\d+)$")
+
+
+class Checkpoint(NamedTuple):
+    path: str
+    training: Any  # which call of `train`, on which model, saved it
+    attempt: str
+    step: int
+    is_final: bool
 
 
 class Mirror:
-    def __init__(self, spec: Spec) -> None:
+    """The checkpoints of one call of `Trainer.train`. Later calls get subfolders, so steps cannot clash."""
+
+    def __init__(self, spec: Spec, output_dir: str, number: int) -> None:
         self._spec = spec
-        self._mirrored: Dict[str, Set[str]] = {}
+        self.source, root = os.path.realpath(output_dir), os.path.realpath(spec.path("checkpoints"))
+        own = root if number == 1 else os.path.join(root, "trainer-{}".format(number))
+        self.target = self.source if _is_inside(self.source, root) else own
 
-    def watch(self, output_dir: str) -> str:
-        """The folder that mirrors `output_dir`. A second Trainer's gets a subfolder, so none clash."""
-        source, root = os.path.realpath(output_dir), os.path.realpath(self._spec.path("checkpoints"))
-        mirrors = _mirrors(self._spec)
-        if source not in mirrors:
-            if _is_inside(source, root):
-                mirrors[source] = source
-            else:
-                mirrors[source] = (
-                    os.path.join(root, "trainer-{}".format(len(mirrors) + 1)) if mirrors else root
-                )
-            write_json(self._spec.private("mirrors.json"), mirrors)
-        return mirrors[source]
+    def register(self) -> None:
+        write_json(self._spec.private("mirrors.json"), [*_mirrors(self._spec), [self.source, self.target]])
 
-    def update(self, output_dir: str, step: int) -> None:
-        source, target = os.path.realpath(output_dir), self.watch(output_dir)
-        if source == target:
+    def add(self, step: int, facts: Dict[str, Any]) -> None:
+        name = "checkpoint-{}".format(step)
+        saved, kept = os.path.join(self.source, name), os.path.join(self.target, name)
+        if not os.path.isdir(saved):
             return
-        names = self._mirrored.setdefault(source, set())
-        newest = "checkpoint-{}".format(step)
-        if os.path.isdir(os.path.join(source, newest)):
-            _link_tree(os.path.join(source, newest), os.path.join(target, newest))
-            names.add(newest)
-        for name in [name for name in names if not os.path.isdir(os.path.join(source, name))]:
-            shutil.rmtree(os.path.join(target, name), ignore_errors=True)  # save_total_limit removed it
-            names.remove(name)
+        staged = kept if saved == kept else _staged_copy(saved, self.target)
+        _forget(staged)  # A restored checkpoint shares these two files with its mirror.
+        shutil.copyfile(self._spec.path("metrics.jsonl"), os.path.join(staged, HISTORY))
+        files = {path: os.path.getsize(os.path.join(staged, path)) for path in _files(staged)}
+        manifest = dict(facts, format_version=1, attempt=self._spec.attempt, step=step, files=files)
+        write_json(os.path.join(staged, MANIFEST), manifest)
+        if staged != kept:
+            _replace(staged, kept)
+
+    def prune(self) -> None:
+        """Drop what `save_total_limit` has dropped."""
+        if _names(self.source):
+            for name in set(_names(self.target)) - set(_names(self.source)):
+                shutil.rmtree(os.path.join(self.target, name), ignore_errors=True)
+
+    def restore(self, newest: Checkpoint) -> None:
+        """Put the checkpoints back where Trainer looks for them, as the best may not be the newest."""
+        if self._spec.holds(self.source):
+            for name in _names(self.source):
+                if _step(name) > newest.step:  # cut short by the interruption
+                    shutil.rmtree(os.path.join(self.source, name))
+        for each in complete_checkpoints(os.path.dirname(newest.path)):
+            original = os.path.join(self.source, os.path.basename(each.path))
+            if each.training == newest.training and os.path.realpath(each.path) != original:
+                _replace(_staged_copy(each.path, self.source), original)
+        staged = self._spec.private("metrics.restored")
+        shutil.copyfile(os.path.join(newest.path, HISTORY), staged)
+        size = os.path.getsize(staged)
+        os.replace(staged, self._spec.path("metrics.jsonl"))
+        sizes = self._spec.private("metrics.restored-size")  # tells a platform's launcher to send them again
+        write_json(sizes, [*(read_json(sizes) if os.path.exists(sizes) else []), size])
+
+
+def complete_checkpoints(folder: str) -> Iterator[Checkpoint]:
+    """Those that have every file that they were saved with. A platform's sync may stop halfway."""
+    for path in glob.glob(os.path.join(glob.escape(folder), "**", "checkpoint-*", MANIFEST), recursive=True):
+        home = os.path.dirname(path)
+        try:
+            facts = read_json(path)
+            if all(
+                os.path.getsize(os.path.join(home, name)) == size for name, size in facts["files"].items()
+            ):
+                yield Checkpoint(home, facts["training"], facts["attempt"], facts["step"], facts["is_final"])
+        except (OSError, ValueError, KeyError):
+            continue
+
+
+def newest_of_earlier_attempt(spec: Spec, training: Any) -> Optional[Checkpoint]:
+    found = complete_checkpoints(spec.path("checkpoints"))
+    earlier = [each for each in found if each.training == training and each.attempt != spec.attempt]
+    return max(earlier, key=lambda each: each.step, default=None)
 
 
 def collect(spec: Spec) -> None:
-    """Move the originals out of `model/`, `output/` and `code/`. Folders outside the run are not ours."""
-    mirrors = _mirrors(spec)
-    for source, target in mirrors.items():
-        if source == target or not _is_inside(source, os.path.realpath(spec.folder)):
-            continue
-        for parent, folders, _ in os.walk(source):
-            for name in list(folders):
-                path = os.path.join(parent, name)
-                if path in mirrors or _is_inside(target, path):
-                    folders.remove(name)
-                elif _CHECKPOINT.match(name) and not os.path.islink(path):
-                    folders.remove(name)
-                    complete = os.path.exists(os.path.join(path, "trainer_state.json"))
-                    suffix = "" if complete else ".incomplete"
-                    _replace(path, os.path.join(target, os.path.relpath(path, source)) + suffix)
+    """Clear the originals out of `model/`, `output/` and `code/`. Folders outside the run are not ours."""
+    mirrors = [pair for pair in _mirrors(spec) if pair[0] != pair[1] and spec.holds(pair[0])]
+    for source in sorted({source for source, _ in mirrors}, reverse=True):
+        targets = [target for each, target in reversed(mirrors) if each == source]
+        # A search for hyperparameters saves one folder down.
+        paths = [
+            path
+            for depth in ("", "run-*")
+            for path in glob.glob(os.path.join(glob.escape(source), depth, "*"))
+        ]
+        for path in [
+            path for path in paths if _NAME.match(os.path.basename(path)) and not os.path.islink(path)
+        ]:
+            places = [os.path.join(target, os.path.relpath(path, source)) for target in targets]
+            kept = next(filter(os.path.isdir, places), None)
+            if kept is None:
+                is_whole = os.path.exists(os.path.join(path, "trainer_state.json"))
+                _replace(path, places[0] + ("" if is_whole else ".incomplete"))
+            else:
+                for name in set(os.listdir(path)) - set(os.listdir(kept)):  # added by the script afterwards
+                    shutil.move(os.path.join(path, name), kept)
+                shutil.rmtree(path)
 
 
-def _mirrors(spec: Spec) -> Dict[str, str]:
+def _mirrors(spec: Spec) -> List[List[str]]:
     path = spec.private("mirrors.json")
-    return dict(read_json(path)) if os.path.exists(path) else {}
+    return list(read_json(path)) if os.path.exists(path) else []
+
+
+def _names(folder: str) -> List[str]:
+    return list(filter(_NAME.match, os.listdir(folder))) if os.path.isdir(folder) else []
+
+
+def _step(name: str) -> int:
+    return int(name.rpartition("-")[2])
+
+
+def _files(folder: str) -> List[str]:
+    paths = (os.path.join(parent, name) for parent, _, names in os.walk(folder) for name in names)
+    return sorted(os.path.relpath(path, folder) for path in paths)
+
+
+def _forget(checkpoint: str) -> None:
+    for name in {MANIFEST, HISTORY} & set(os.listdir(checkpoint)):
+        os.remove(os.path.join(checkpoint, name))
 
 
 def _is_inside(path: str, folder: str) -> bool:
     return (path + os.sep).startswith(folder + os.sep)
 
 
-def _link_tree(source: str, target: str) -> None:
-    staged = os.path.join(os.path.dirname(target), ".staged")
+def _staged_copy(checkpoint: str, folder: str) -> str:
+    staged = os.path.join(folder, ".staged")
     shutil.rmtree(staged, ignore_errors=True)
-    shutil.copytree(source, staged, copy_function=_link_or_copy)
-    _replace(staged, target)
+    shutil.copytree(checkpoint, staged, copy_function=_link_or_copy)
+    return staged
 
 
 def _link_or_copy(source: str, target: str) -> None:
@@ -91,4 +165,4 @@ def _link_or_copy(source: str, target: str) -> None:
 def _replace(source: str, target: str) -> None:
     os.makedirs(os.path.dirname(target), exist_ok=True)
     shutil.rmtree(target, ignore_errors=True)
-    os.rename(source, target)
+    shutil.move(source, target)

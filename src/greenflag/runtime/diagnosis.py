@@ -10,6 +10,7 @@ from .remedies import LESS_MEMORY
 from .spec import Spec, read_json
 
 LAST_LINES = 3
+_LOST_PEER = r"Connection (closed|reset) by|gloo|NCCL|Dist\w+Error|ChildFailedError|SignalException|SIGABRT"
 
 
 def diagnose(spec: Spec, pid: int, code: int, tail: Sequence[str], oom_killed: bool) -> Optional[notes.Fault]:
@@ -17,8 +18,34 @@ def diagnose(spec: Spec, pid: int, code: int, tail: Sequence[str], oom_killed: b
     fatal = notes.read_all(spec, "fatal") + (notes.read_all(spec, "dropped") if code == 0 else [])
     if fatal or code == 0:
         return fatal[0] if fatal else None
-    if os.path.exists(spec.private("kernel.json")):  # A notebook's code runs in its kernel.
-        pid, code = read_json(spec.private("kernel.json"))
+    if os.path.exists(spec.private("notes", "kernel.json")):  # A notebook's code runs in its kernel.
+        pid, code = read_json(spec.private("notes", "kernel.json"))
+    faults = []
+    for end in notes.read_all(spec, "rank"):
+        fault = _fault_of(spec, end["pid"], end["code"], tail[: _torchruns_report(tail)], oom_killed)
+        faults.append(dict(fault, cause="Rank {}: {}".format(end["rank"], fault["cause"])))
+    if faults and not all(map(is_consequence, faults)):
+        return first_cause(faults)
+    # The rank that failed first may still have been ending when torchrun ended it.
+    faults = notes.read_all(spec, "exception") + faults if faults else []
+    return first_cause(faults) if faults else _fault_of(spec, pid, code, tail, oom_killed)
+
+
+def is_consequence(fault: notes.Fault) -> bool:
+    """Whether a rank failed only because another had."""
+    return bool(re.search(_LOST_PEER, fault["cause"]))
+
+
+def first_cause(faults: Sequence[notes.Fault]) -> notes.Fault:
+    return min(faults, key=is_consequence)
+
+
+def _torchruns_report(tail: Sequence[str]) -> int:
+    """Where the script's own output ends."""
+    return next((at for at, line in enumerate(tail) if "torch/distributed/elastic" in line), len(tail))
+
+
+def _fault_of(spec: Spec, pid: int, code: int, tail: Sequence[str], oom_killed: bool) -> notes.Fault:
     if code < 0:
         return _death_by_signal(spec, -code, tail, oom_killed)
     own = notes.read(spec, "exception", pid)

@@ -9,15 +9,29 @@ import sys
 from typing import Any, Dict
 
 from .process import with_startup_folder
-from .spec import SCRIPT_VARIABLE, SPEC_VARIABLE, Spec, write_json
+from .spec import SPEC_FILE, SPEC_VARIABLE, Spec, write_json
 
 HOST = "algo-1"
 _RESOURCES = {"current_host": HOST, "hosts": [HOST], "network_interface_name": "lo"}
+
+_PLATFORMS_OWN = (
+    *("SM_CURRENT_HOST", "SM_HOSTS", "SM_NETWORK_INTERFACE_NAME", "SM_RESOURCE_CONFIG", "SM_NUM_GPUS"),
+    *(
+        "SM_INPUT_DIR",
+        "SM_OUTPUT_DIR",
+        "SM_OUTPUT_INTERMEDIATE_DIR",
+        "SAGEMAKER_JOB_NAME",
+        "TRAINING_JOB_NAME",
+    ),
+)
 
 
 def make_folders(spec: Spec) -> None:
     for name in ("model", "output", "checkpoints"):
         os.makedirs(spec.path(name), exist_ok=True)
+    # What an earlier attempt left must not be taken for this one's. A checkpoint brings its metrics back.
+    shutil.rmtree(spec.private("notes"), ignore_errors=True)
+    open(spec.path("metrics.jsonl"), "w").close()
     for name in ("notes", "intermediate", "input/config", "input/data"):
         os.makedirs(spec.private(name), exist_ok=True)
     write_json(spec.private("input/config/hyperparameters.json"), _hyperparameters(spec))
@@ -30,7 +44,7 @@ def make_folders(spec: Spec) -> None:
             continue  # It is there already, or this file system has no links; SM_CHANNEL_<NAME> needs none.
 
 
-def script_environment(spec: Spec, spec_path: str) -> Dict[str, str]:
+def script_environment(spec: Spec) -> Dict[str, str]:
     # On a SageMaker notebook, or in a job started by a job, these would describe something else.
     inherited = {
         key: text for key, text in os.environ.items() if not key.startswith(("SM_CHANNEL_", "SM_HP_"))
@@ -43,11 +57,11 @@ def script_environment(spec: Spec, spec_path: str) -> Dict[str, str]:
         "WANDB_DIR": spec.path("output"),
         **inherited,
         **_sagemaker_variables(spec),
+        **{key: text for key, text in inherited.items() if spec.is_hosted and key in _PLATFORMS_OWN},
         "GREENFLAG_CHECKPOINT_DIR": spec.path("checkpoints"),
         "PYTHONUNBUFFERED": "1",
         **spec.env,
-        SPEC_VARIABLE: spec_path,
-        SCRIPT_VARIABLE: "1",
+        SPEC_VARIABLE: spec.private(SPEC_FILE),
     }
     if sys.getfilesystemencoding() == "ascii":  # Python 3.6 in the C locale garbles other text in argv.
         variables["LC_ALL"] = "C.UTF-8"
@@ -68,6 +82,8 @@ def _channel_settings(spec: Spec) -> Dict[str, Any]:
 def _sagemaker_variables(spec: Spec) -> Dict[str, str]:
     facts: Dict[str, Any] = {
         **_RESOURCES,
+        "hosts": ["algo-{}".format(node + 1) for node in range(spec.nodes)],
+        "current_host": "algo-{}".format(spec.node_rank + 1),
         "input_config_dir": spec.private("input", "config"),
         "input_data_config": _channel_settings(spec),
         "input_dir": spec.private("input"),

@@ -46,7 +46,7 @@ class Guard:
         self._place = notes.users_place(self._spec, stack)
         if self._is_on() and self._spec.owns(_parser_caller(stack)):
             readers = self._readers()
-            if readers.parses_once():
+            if readers.parses_once() and not readers.is_waived:
                 self._fail([flag for flag in self._untaken if not readers.might_read(flag.lstrip("-"))])
 
     def before_training(self) -> None:
@@ -72,7 +72,7 @@ class Guard:
         if not self._is_on():
             return []
         readers = self._readers()
-        if self._place is None and not readers.imports_are_inert():
+        if readers.is_waived or (self._place is None and not readers.imports_are_inert()):
             return []
         declared_later = set() if parsing_is_over else readers.strings - self._declared
         return [

@@ -8,33 +8,43 @@ import signal
 import subprocess
 import time
 import traceback
-from typing import Any, Dict, List
+from typing import Any, Callable, Dict, List
 
 from . import checkpoints, diagnosis, notes, tree
 from .environment import make_folders, script_environment
 from .log import Log
 from .masking import Masker
-from .spec import Spec, read_json, read_spec, write_json
+from .ranks import RANKS_SCRIPT
+from .spec import SCRIPT_VARIABLE, SPEC_FILE, Spec, read_json, read_spec, write_json
 
 STOP_GRACE_SECONDS = 8.0
 LEFTOVER_GRACE_SECONDS = 2.0
 
 
 def main(spec_path: str) -> int:
-    stops: List[int] = []
-    for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
-        signal.signal(number, lambda number, frame: stops.append(number))
+    """Run a job on the user's own machine, where its record can be written directly."""
     spec = read_spec(spec_path)
-    log = Log(spec)
-    try:
-        outcome = _run(spec, spec_path, log, stops)
-    except Exception as error:
-        log.write(traceback.format_exc())
-        outcome = _failed(spec, {"cause": "The job could not be run: {}".format(error)})
+
+    def on_start() -> None:
+        update_record(spec.folder, status="running", started_at=now(), pid=os.getpid())
+
+    outcome = supervise(spec, Log(spec), on_start)
     if spec.scratch:
         shutil.rmtree(spec.scratch, ignore_errors=True)
     update_record(spec.folder, ended_at=now(), **outcome)
     return 0 if outcome["status"] == "succeeded" else 1
+
+
+def supervise(spec: Spec, log: Log, on_start: Callable[[], None]) -> Dict[str, Any]:
+    """Run the script to its end, and return the fields that this adds to the run's record."""
+    stops: List[int] = []
+    for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
+        signal.signal(number, lambda number, frame: stops.append(number))
+    try:
+        return _run(spec, log, on_start, stops)
+    except Exception as error:
+        log.write(traceback.format_exc())
+        return failed(spec, {"cause": "The job could not be run: {}".format(error)})
 
 
 def update_record(folder: str, **fields: Any) -> None:
@@ -49,14 +59,19 @@ def now() -> str:
     )
 
 
-def _run(spec: Spec, spec_path: str, log: Log, stops: List[int]) -> Dict[str, Any]:
+def _run(spec: Spec, log: Log, on_start: Callable[[], None], stops: List[int]) -> Dict[str, Any]:
     make_folders(spec)
     tree.adopt_orphans()
     oom_kills = diagnosis.oom_kills()
+    command, env = spec.command + spec.argv, script_environment(spec)
+    if spec.processes * spec.nodes > 1:
+        command = [spec.command[0], "-S", RANKS_SCRIPT, "nodes", spec.private(SPEC_FILE)]
+    else:
+        env[SCRIPT_VARIABLE] = "1"
     # As bytes, because an old Python in the C locale cannot encode other text for a child.
-    variables = {_utf8(key): _utf8(value) for key, value in script_environment(spec, spec_path).items()}
+    variables = {_utf8(key): _utf8(value) for key, value in env.items()}
     script = subprocess.Popen(
-        [_utf8(word) for word in spec.command + spec.argv],
+        [_utf8(word) for word in command],
         cwd=spec.code,
         env=variables,
         stdin=subprocess.DEVNULL,
@@ -69,6 +84,7 @@ def _run(spec: Spec, spec_path: str, log: Log, stops: List[int]) -> Dict[str, An
 
     def relay(seconds: float = 0.05) -> bool:
         if not select.select([pipe], [], [], seconds)[0]:
+            log.tick()
             return False
         chunk = os.read(pipe, 1 << 16)
         log.feed(chunk)
@@ -77,7 +93,7 @@ def _run(spec: Spec, spec_path: str, log: Log, stops: List[int]) -> Dict[str, An
         return bool(chunk)
 
     try:
-        update_record(spec.folder, status="running", started_at=now(), pid=os.getpid())
+        on_start()
         while script.poll() is None and not stops:
             relay()
     finally:
@@ -92,10 +108,10 @@ def _run(spec: Spec, spec_path: str, log: Log, stops: List[int]) -> Dict[str, An
     if stopped:
         return {"status": "stopped"}
     fault = diagnosis.diagnose(spec, script.pid, code, list(log.tail), diagnosis.oom_kills() > oom_kills)
-    return dict({"status": "succeeded"} if fault is None else _failed(spec, fault), exit_code=code)
+    return dict({"status": "succeeded"} if fault is None else failed(spec, fault), exit_code=code)
 
 
-def _failed(spec: Spec, fault: notes.Fault) -> Dict[str, Any]:
+def failed(spec: Spec, fault: notes.Fault) -> Dict[str, Any]:
     fault = Masker(spec.secrets).data(fault)
     return {"status": "failed", "failure": notes.describe(fault), "fault": fault}
 

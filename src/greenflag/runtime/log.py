@@ -57,6 +57,9 @@ class Log:
         self.write(*kept)
         self._show_bar(bar)
 
+    def tick(self) -> None:
+        """Called while the job is quiet."""
+
     def finish(self) -> None:
         if self._pending:
             self.write(_visible(self._pending))
@@ -68,6 +71,9 @@ class Log:
             return
         text = self._masker.text("\n".join(lines))
         self.tail.extend(line for line in text.splitlines() if line.strip())
+        self.emit(text)
+
+    def emit(self, text: str) -> None:
         # A full disk must not stop us from draining the pipe, or the job would hang on its next print.
         with contextlib.suppress(OSError), open(self._path, "a", encoding="utf-8", errors="replace") as file:
             file.write(text + "\n")

@@ -9,6 +9,7 @@ import warnings
 from typing import Any, Dict, Iterable, Iterator, List, Optional, Set
 
 _PARSE_CALLS = re.compile(r"parse_(known_)?(intermixed_)?args(_into_dataclasses)?$")
+_WAIVER = re.compile(rb"#\s*greenflag:\s*ignore\s*(\[[^\]]*\bdropped-argument\b|$)", re.M)
 _OTHER_PARSERS = {
     *("absl", "cleo", "click", "cyclopts", "docopt", "fire", "getopt", "hydra", "jsonargparse", "optparse"),
     *("plac", "pydantic_settings", "sacred", "sagemaker_training", "sagemaker_containers", "typer"),
@@ -44,6 +45,7 @@ class Readers:
         self._files: Set[str] = set()
         self._imports: Set[str] = set()
         self._unreadable = False
+        self.is_waived = False
         for path in files:
             self._read(path)
         self._nodes: List[Any] = list(self._parents)
@@ -92,10 +94,12 @@ class Readers:
         try:
             with open(path, "rb") as file, warnings.catch_warnings():
                 warnings.simplefilter("ignore")
-                tree = ast.parse(file.read())
+                text = file.read()
+                tree = ast.parse(text)
         except (OSError, SyntaxError, ValueError, RecursionError, MemoryError):
             self._unreadable = True
             return
+        self.is_waived = self.is_waived or bool(_WAIVER.search(text))
         for node in ast.walk(tree):
             self._parents.update((child, node) for child in ast.iter_child_nodes(node))
             if isinstance(node, ast.Import):

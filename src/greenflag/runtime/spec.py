@@ -7,7 +7,7 @@ from typing import Any, Dict, List, NamedTuple, Optional
 SPEC_VARIABLE = "GREENFLAG_JOB"
 SCRIPT_VARIABLE = "GREENFLAG_IS_SCRIPT"
 STARTUP_FOLDER = os.path.join(os.path.dirname(os.path.abspath(__file__)), "startup")
-LAUNCH_SCRIPT = os.path.join(STARTUP_FOLDER, "launch.py")
+LAUNCH_SCRIPT = os.path.join(STARTUP_FOLDER, "_greenflag_launch.py")
 PRIVATE_FOLDER = ".launch"
 SPEC_FILE = "job.json"
 
@@ -34,9 +34,21 @@ class Spec(NamedTuple):
     layered_over: str = ""
     scratch: Optional[str] = None  # removed when the job ends
     rehearsal: Optional[Dict[str, Any]] = None  # see rehearsal.install
+    attempt: str = ""  # new for each start of the same run
+    processes: int = 1
+    nodes: int = 1
+    is_hosted: bool = False  # on a platform's machine, where the rest of these apply
+    places: Dict[str, str] = {}  # noqa: RUF012  (model, output and checkpoints, when not in `folder`)
+    node_rank: int = 0
+    master: Optional[str] = None  # the first node, as host or host:port
 
-    def path(self, *parts: str) -> str:
-        return os.path.join(self.folder, *parts)
+    def path(self, first: str, *parts: str) -> str:
+        return os.path.join(self.places.get(first) or os.path.join(self.folder, first), *parts)
+
+    def holds(self, path: str) -> bool:
+        """Whether a real path belongs to this run, as opposed to the user."""
+        folders = (self.folder, *self.places.values())
+        return (path + os.sep).startswith(tuple(os.path.realpath(folder) + os.sep for folder in folders))
 
     def private(self, *parts: str) -> str:
         return self.path(PRIVATE_FOLDER, *parts)

@@ -2,29 +2,42 @@
 
 import json
 import math
-from typing import Any
+from typing import Any, Dict
 
-from .checkpoints import Mirror
 from .guard import Guard
 from .masking import Masker
 from .patching import when_imported, wrap
+from .resuming import Training
 from .spec import Spec
 
 
 def install(spec: Spec, guard: Guard) -> None:
-    mirror = Mirror(spec)
+    trainings: Dict[int, Training] = {}  # those under way, by their Trainer's callback handler
+
+    def train(original: Any, trainer: Any, *args: Any, **kwargs: Any) -> Any:
+        guard.before_training()
+        key = id(trainer.callback_handler)
+        trainings[key] = Training(spec, trainer)
+        try:
+            return trainings[key].run(original, args, kwargs)
+        finally:
+            trainings.pop(key, None)
 
     def on_train_begin(original: Any, handler: Any, args: Any, state: Any, *rest: Any, **kwargs: Any) -> Any:
-        guard.before_training()
-        if state.is_world_process_zero:
-            mirror.watch(args.output_dir)
+        if id(handler) in trainings:
+            trainings[id(handler)].on_begin(state)
         return original(handler, args, state, *rest, **kwargs)
 
-    def after_saving(original: Any, handler: Any, args: Any, state: Any, *rest: Any, **kwargs: Any) -> Any:
+    def on_save(original: Any, handler: Any, args: Any, state: Any, *rest: Any, **kwargs: Any) -> Any:
         control = original(handler, args, state, *rest, **kwargs)
-        if state.is_world_process_zero:
-            mirror.update(args.output_dir, state.global_step)
+        if id(handler) in trainings:
+            trainings[id(handler)].on_save(state, control)
         return control
+
+    def on_train_end(original: Any, handler: Any, *args: Any, **kwargs: Any) -> Any:
+        if id(handler) in trainings:
+            trainings[id(handler)].on_end()
+        return original(handler, *args, **kwargs)
 
     def on_log(
         original: Any, handler: Any, args: Any, state: Any, control: Any, logs: Any, **kwargs: Any
@@ -35,14 +48,15 @@ def install(spec: Spec, guard: Guard) -> None:
 
     def patch(module: Any) -> None:
         wrap(module, "CallbackHandler.on_train_begin", on_train_begin)
-        wrap(module, "CallbackHandler.on_save", after_saving)
-        wrap(module, "CallbackHandler.on_train_end", after_saving)
+        wrap(module, "CallbackHandler.on_save", on_save)
+        wrap(module, "CallbackHandler.on_train_end", on_train_end)
         wrap(module, "CallbackHandler.on_log", on_log)
 
     def make_optimizer(original: Any, *args: Any, **kwargs: Any) -> None:
         guard.before_training()  # A hand-written loop has no Trainer, but it has an optimizer.
         original(*args, **kwargs)
 
+    when_imported("transformers.trainer", lambda module: wrap(module, "Trainer.train", train))
     when_imported("transformers.trainer_callback", patch)
     when_imported("torch.optim.optimizer", lambda module: wrap(module, "Optimizer.__init__", make_optimizer))
 

@@ -1,6 +1,7 @@
 """A few rows of a dataset that are the most likely to break training: the longest, and one of each label."""
 
 import time
+from importlib import import_module
 from typing import Any, Dict, Iterator, List, Optional, Tuple
 
 MAX_LABELS = 200
@@ -66,8 +67,7 @@ def _telling_rows(rows: Iterator[Tuple[int, Any]]) -> List[int]:
 
 
 def _scan_columns(dataset: Any) -> Iterator[Tuple[int, Any]]:
-    import pyarrow as pa
-    import pyarrow.compute as pc
+    pa, pc = import_module("pyarrow"), import_module("pyarrow.compute")  # the dataset's own
 
     schema = dataset.data.schema
     texts = [

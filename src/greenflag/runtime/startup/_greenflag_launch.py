@@ -1,4 +1,4 @@
-"""Usage: python launch.py SPEC.json"""
+"""Usage: python _greenflag_launch.py SPEC.json"""
 
 import sys
 

@@ -1,0 +1,104 @@
+"""Starts, and starts again, a run on this machine."""
+
+from __future__ import annotations
+
+import os
+import shutil
+import socket
+import sys
+from pathlib import Path
+from typing import IO, Any
+
+import greenflag
+from greenflag.backends import local
+from greenflag.backends.python import Python, with_requirements
+from greenflag.cache import cache_dir
+from greenflag.errors import GreenflagError
+from greenflag.runs import record
+from greenflag.runs.channels import as_folder, find_channel
+from greenflag.runs.plan import NOTEBOOK_DRIVER, Plan
+from greenflag.runtime.checkpoints import complete_checkpoints
+from greenflag.runtime.hosted import RECORDED_PACKAGES
+from greenflag.runtime.spec import LAUNCH_SCRIPT, PRIVATE_FOLDER, SPEC_FILE, Spec, read_spec, write_json
+
+
+def start(plan: Plan, python: Python | None = None, rehearsal: dict[str, Any] | None = None) -> None:
+    """`python` takes the place of this one and of the job's requirements."""
+    python = python or _python_with(plan.job.requirements_file)
+    delivered = {name: channel.deliver() for name, channel in plan.channels.items()}
+    private = plan.folder / PRIVATE_FOLDER
+    with record.new_folder(plan.folder), local.claim(private) as lock:
+        plan.bundle.copy_to(plan.folder / "code")
+        folders = {
+            name: as_folder(path, private / "input" / "data" / name) for name, path in delivered.items()
+        }
+        spec = Spec(
+            **plan.settings, folder=str(plan.folder), command=[], channels=folders, rehearsal=rehearsal
+        )
+        record.write_first(plan.folder, {**plan.record, **_machine(python)})
+        _submit(spec, plan.job.env, python, lock)
+
+
+def resume(folder: Path, fields: dict[str, Any]) -> None:
+    """Start an ended run again in its own folder, on the code and the data that it had."""
+    private = folder / PRIVATE_FOLDER
+    if not (private / SPEC_FILE).exists():
+        raise GreenflagError(f"{folder} lacks its {PRIVATE_FOLDER} folder.", help="launch the job again")
+    spec = read_spec(str(private / SPEC_FILE))
+    channels = {
+        name: _same_data(name, path.replace(spec.folder, str(folder), 1), fields["data"][name])
+        for name, path in spec.channels.items()
+    }
+    requirements = fields["job"]["requirements"]
+    python = _python_with(Path(requirements) if requirements else None)
+    with local.claim(private) as lock:
+        if not any(each.training for each in complete_checkpoints(str(folder / "checkpoints"))):
+            with (folder / "log.txt").open("a") as log:
+                log.write("greenflag: there is no complete checkpoint, so the job starts over.\n")
+        record.reopen(folder, _machine(python))
+        _submit(spec._replace(folder=str(folder), channels=channels), fields["job"]["env"], python, lock)
+
+
+def _same_data(name: str, path: str, provenance: dict[str, Any]) -> str:
+    if os.path.exists(path):
+        return path
+    if provenance["kind"] == "table" and "version" in provenance:
+        channel = find_channel(name, f"{provenance['table']}@{provenance['version']}")
+        if channel.pins.get("table_id") == provenance["table_id"]:
+            return str(channel.deliver())
+    raise GreenflagError(
+        f"The data that this run had as channel {name!r} is no longer at {path}.", help="launch the job again"
+    )
+
+
+def _python_with(requirements: Path | None) -> Python:
+    return with_requirements(Python.current(), requirements) if requirements else Python.current()
+
+
+def _machine(python: Python) -> dict[str, Any]:
+    return {
+        "host": socket.gethostname(),
+        "python": "{}.{}".format(*python.version),
+        "packages": {"greenflag": greenflag.__version__, **python.versions(RECORDED_PACKAGES)},
+    }
+
+
+def _submit(spec: Spec, env: dict[str, str], base: Python, lock: IO[str]) -> None:
+    scratch = cache_dir("scratch") / spec.name
+    shutil.rmtree(scratch, ignore_errors=True)  # A killed attempt leaves its own behind.
+    python = base.add_layer(scratch)
+    path = [*map(str, python.program_folders), env.get("PATH", os.environ.get("PATH", os.defpath))]
+    users_own = Python.current().site_folders
+    spec = spec._replace(
+        attempt=os.urandom(8).hex(),
+        command=[str(python.executable), *([str(NOTEBOOK_DRIVER)] if spec.is_notebook else []), spec.script],
+        env={**env, "PATH": os.pathsep.join(path), "VIRTUAL_ENV": str(scratch)},
+        layers=[str(folder) for folder in python.site_folders if folder not in users_own],
+        layered_over=sys.prefix if python.version == sys.version_info[:2] else "",
+        scratch=str(scratch),
+    )
+    write_json(spec.private(SPEC_FILE), spec._asdict())
+    # -S: the launcher needs no packages, and must not be taken for a process of an outer job.
+    local.submit(
+        [sys.executable, "-S", LAUNCH_SCRIPT, spec.private(SPEC_FILE)], Path(spec.path("log.txt")), lock
+    )

@@ -1,0 +1,141 @@
+"""Keeps the folder of a run on a platform up to date. Any process can: nothing runs in the background."""
+
+from __future__ import annotations
+
+import json
+import re
+import time
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock
+
+from greenflag.backends import local
+from greenflag.backends.remote import Backend, Json, State
+from greenflag.errors import GreenflagError
+from greenflag.runs import record
+from greenflag.runs.record import ENDED, read_record
+from greenflag.runtime.diagnosis import first_cause
+from greenflag.runtime.hosted import HISTORY_PREFIX, METRICS_PREFIX, OUTCOME_PREFIX
+from greenflag.runtime.launcher import now, update_record
+from greenflag.runtime.masking import Masker
+from greenflag.runtime.notes import describe
+from greenflag.runtime.spec import PRIVATE_FOLDER, read_json, write_json
+
+# A platform's log can trail its status.
+LOG_WAITS_SECONDS = (0, 1, 3)
+_OURS = re.compile(rf"(?:\[[\w-]+\] )?({METRICS_PREFIX}|{HISTORY_PREFIX}|{OUTCOME_PREFIX})(null|\{{.*\}})\s*")
+
+
+class Remote:
+    def __init__(self, folder: Path, backend: Backend) -> None:
+        self._folder = folder
+        self._backend = backend
+        self._private = folder / PRIVATE_FOLDER
+        self._path = str(self._private / "remote.json")
+        self._lock = FileLock(self._private / "remote.lock")
+
+    def follow(self, request: Json, is_submitted: bool = True) -> None:
+        """From now on this run is the job of `request`."""
+        log = self._folder / "log.txt"
+        position: Json = {
+            "cursor": None,
+            "log_bytes": log.stat().st_size if log.exists() else 0,
+            "outcomes": [],
+        }
+        write_json(self._path, {"request": request, "is_submitted": is_submitted, "events": 0, **position})
+
+    def status(self) -> str:
+        """Without fetching anything."""
+        return self._backend.state(read_json(self._path)["request"]).status
+
+    def cancel(self) -> None:
+        self._backend.cancel(read_json(self._path)["request"])
+
+    def resume(self) -> None:
+        with self._lock:
+            self.follow(self._backend.resume(read_json(self._path)["request"], self._folder))
+            record.reopen(self._folder, {})
+
+    def update(self) -> None:
+        """Bring in the new log lines and the status, and the results once the job has ended."""
+        if local.is_alive(self._private):
+            return  # It is still being submitted.
+        with self._lock:
+            fields, progress = read_record(self._folder), read_json(self._path)
+            if fields["status"] in ENDED:
+                return
+            masker = Masker(fields["job"]["secrets"])
+            state = self._state(progress)
+            if state is None:
+                failure = "The launch was cut short before the job started.\nhelp: launch it again"
+                update_record(str(self._folder), status="failed", failure=failure, ended_at=now())
+                return
+            changes = {"status": state.status, "detail": state.detail}
+            for seconds in LOG_WAITS_SECONDS:
+                time.sleep(seconds)
+                self._read_log(progress, masker)
+                if progress["outcomes"] or state.status not in ("succeeded", "failed"):
+                    break
+            if state.status in ENDED:
+                self._backend.fetch(progress["request"], self._folder)
+                changes |= _ending(state, progress["outcomes"], fields)
+            update_record(str(self._folder), **masker.data(changes))
+
+    def _state(self, progress: Json) -> State | None:
+        try:
+            return self._backend.state(progress["request"])
+        except GreenflagError:
+            if progress["is_submitted"]:
+                raise
+            return None
+
+    def _read_log(self, progress: Json, masker: Masker) -> None:
+        page = self._backend.logs(progress["request"], progress["cursor"])
+        if not page.lines and page.cursor == progress["cursor"]:
+            return
+        metrics = self._folder / "metrics.jsonl"
+        # Whatever lies past the saved position was written by a process that died before saving it.
+        events = metrics.read_text(encoding="utf-8").splitlines()[: progress["events"]]
+        lines = []
+        for line in map(masker.text, page.lines):
+            kind, value = _parse(line)
+            if kind is None:
+                lines.append(line)
+            elif kind == OUTCOME_PREFIX:
+                progress["outcomes"].append(value)
+            elif value is None:
+                events, progress["outcomes"] = [], []
+            else:
+                events.append(json.dumps(value))
+        with (self._folder / "log.txt").open("r+b") as log:
+            log.seek(progress["log_bytes"])
+            log.write("".join(f"{line}\n" for line in lines).encode("utf-8", "replace"))
+            progress.update(cursor=page.cursor, log_bytes=log.truncate(), events=len(events))
+        staged = self._private / "metrics.staged"
+        staged.write_text("".join(f"{event}\n" for event in events), encoding="utf-8")
+        staged.replace(metrics)
+        write_json(self._path, progress)
+
+
+def _parse(line: str) -> tuple[str | None, Any]:
+    match = _OURS.fullmatch(line)
+    try:
+        return (match[1], json.loads(match[2])) if match else (None, None)
+    except ValueError:  # The platform cut the line short.
+        return None, None
+
+
+def _ending(state: State, outcomes: list[Json], fields: Json) -> Json:
+    ending: Json = {"ended_at": now(), "failure": state.failure}
+    if outcomes:
+        ending |= {
+            "python": outcomes[0]["python"],
+            "packages": {**fields["packages"], **outcomes[0]["packages"]},
+        }
+    faults = [each["fault"] for each in outcomes if each["status"] == "failed"]
+    # Some launchers count a crashed script as a success, so the script's own word decides.
+    if faults and state.status != "stopped":
+        fault = first_cause(faults)
+        ending |= {"status": "failed", "failure": describe(fault), "fault": fault}
+    return ending

@@ -1,0 +1,110 @@
+"""Sends a job to a platform."""
+
+from __future__ import annotations
+
+import json
+import os
+import re
+from pathlib import Path
+
+import greenflag
+from greenflag import runtime
+from greenflag.backends import local
+from greenflag.backends.remote import Backend, Data, Json, Shipment, backend_for
+from greenflag.errors import GreenflagError, InvalidJob
+from greenflag.jobs.job import Job
+from greenflag.runs import record
+from greenflag.runs.plan import NOTEBOOK_DRIVER, Plan
+from greenflag.runs.remote import Remote
+from greenflag.runtime.masking import Masker
+from greenflag.runtime.spec import PRIVATE_FOLDER
+
+
+def describe(plan: Plan) -> str:
+    return json.dumps(backend_for(plan.job.platform).plan(_shipment(plan)), indent=2)
+
+
+def start(plan: Plan) -> None:
+    backend, shipment = backend_for(plan.job.platform), _shipment(plan)
+    request = backend.plan(shipment)
+    remote = Remote(plan.folder, backend)
+    problem = None
+    with record.new_folder(plan.folder), local.claim(plan.folder / PRIVATE_FOLDER):
+        plan.bundle.copy_to(plan.folder / "code")
+        remote.follow(request, is_submitted=False)
+        machine = {"host": plan.job.platform, "packages": {"greenflag": greenflag.__version__}}
+        record.write_first(plan.folder, {**plan.record, **machine})
+        try:
+            remote.follow(backend.submit(shipment, request))
+        except (GreenflagError, KeyboardInterrupt) as error:
+            if not _has_started(backend, request):
+                raise
+            problem = error  # The job exists and may cost money, so its folder stays.
+    if problem is not None:
+        record.register(plan.name, plan.folder)
+        raise GreenflagError(
+            f"The launch was cut short, but job {plan.name} has started. {getattr(problem, 'message', '')}",
+            help=f"follow it with `greenflag logs -f {plan.name}`, or stop it",
+        )
+
+
+def _has_started(backend: Backend, request: Json) -> bool:
+    try:
+        backend.state(request)
+    except GreenflagError:
+        return False
+    return True
+
+
+def _shipment(plan: Plan) -> Shipment:
+    job, bundle = plan.job, plan.bundle
+    ours = Path(runtime.__file__).parent
+    code = {f"code/{path.as_posix()}": bundle.folder / path for path in bundle.sizes}
+    requirements = next((name for name, path in code.items() if path == job.requirements_file), None)
+    if job.requirements_file and requirements is None:
+        code[requirements := "extra-requirements.txt"] = job.requirements_file
+    _require_no_secret_in(code, job)
+    code |= {f"runtime/{path.relative_to(ours).as_posix()}": path for path in sorted(ours.rglob("*.py"))}
+    if job.is_notebook:
+        code[NOTEBOOK_DRIVER.name] = NOTEBOOK_DRIVER
+    links = {
+        path.as_posix(): [name, "" if (bundle.folder / path).is_dir() else path.name]
+        for path in bundle.channels
+        for name, location in job.data.items()
+        if Path(location) == bundle.folder / path
+    }
+    return Shipment(
+        job=job,
+        name=plan.name,
+        code=code,
+        settings={"format_version": 1, "spec": plan.settings, "requirements": requirements, "links": links},
+        data={name: Data(each.source, each.is_as_is, each.deliver) for name, each in plan.channels.items()},
+        models=() if job.kaggle.internet else _hub_models(job),
+    )
+
+
+def _require_no_secret_in(files: dict[str, Path], job: Job) -> None:
+    masker = Masker(job.secrets)
+    for path in files.values() if masker.forms else ():
+        if masker.finds(path.read_text(encoding="utf-8", errors="replace")):
+            raise InvalidJob(
+                f"{path} holds a secret's value, and would be uploaded with the job.",
+                help="take the value out, or name the file in .gitignore",
+            )
+
+
+def _hub_models(job: Job) -> tuple[str, ...]:
+    from greenflag.preflight.check import subjects_of
+    from greenflag.preflight.reading.sources import read_source
+    from greenflag.preflight.subject import Subject
+
+    subjects = [each for each in subjects_of(job, read_source(job.script)) if isinstance(each, Subject)]
+    calls = [call for each in subjects for call in each.program.calls_to("*.from_pretrained")]
+    names = [call.get("pretrained_model_name_or_path", 0) for call in calls]
+    names += [
+        call.get("model", 1) for each in subjects for call in each.program.calls_to("transformers.pipeline")
+    ]
+    on_hub = (
+        name for name in names if isinstance(name, str) and re.fullmatch(r"(\w[\w.-]*/)?\w[\w.-]*", name)
+    )
+    return tuple(dict.fromkeys(name for name in on_hub if not os.path.exists(job.script.parent / name)))

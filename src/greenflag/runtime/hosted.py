@@ -1,0 +1,164 @@
+"""Runs a job on a platform's machine, where the log is the only thing that is sure to come back."""
+
+import glob
+import importlib.util
+import json
+import os
+import shutil
+import subprocess
+import sys
+from typing import Any, Dict, List, Optional, Sequence
+
+from . import launcher
+from .log import Log
+from .spec import SPEC_FILE, Argument, Spec, read_json, write_json
+
+METRICS_PREFIX = "greenflag metrics: "
+# `null` means that the metrics start afresh; an event is one that a checkpoint brought back.
+HISTORY_PREFIX = "greenflag history: "
+OUTCOME_PREFIX = "greenflag outcome: "
+RECORDED_PACKAGES = (
+    "accelerate",
+    "datasets",
+    "huggingface-hub",
+    "peft",
+    "tokenizers",
+    "torch",
+    "transformers",
+)
+
+
+def main(
+    package: str,
+    work: str,
+    channels: Dict[str, str],
+    places: Dict[str, str],
+    node_rank: int = 0,
+    master: Optional[str] = None,
+    pip_options: Sequence[str] = (),
+    env: Optional[Dict[str, str]] = None,
+) -> Dict[str, Any]:
+    """Run the job in the folder `package` and return its outcome. `places` are the folders that are kept."""
+    settings = read_json(os.path.join(package, SPEC_FILE))
+    fields: Dict[str, Any] = dict(
+        settings["spec"], folder=work, channels=channels, places=places, node_rank=node_rank, master=master
+    )
+    fields.update(
+        arguments=[Argument(*each) for each in fields["arguments"]], env=dict(fields["env"], **(env or {}))
+    )
+    spec = Spec(command=[], is_hosted=True, attempt=os.urandom(8).hex(), **fields)
+    driver = [os.path.join(package, "notebook_driver.py")] if spec.is_notebook else []
+    spec = spec._replace(command=[sys.executable, *driver, spec.script])
+    os.makedirs(spec.private(), exist_ok=True)
+    log = _PrintedLog(spec)
+    if node_rank == 0:
+        _print(HISTORY_PREFIX + "null")
+    _unpack_code(spec, package, settings["links"])
+    problem = _missing_secrets(spec) or _install(spec, package, settings["requirements"], pip_options, log)
+    if problem:
+        outcome = launcher.failed(spec, problem)
+    else:
+        write_json(spec.private(SPEC_FILE), spec._asdict())
+        outcome = launcher.supervise(spec, log, on_start=lambda: None)
+    log.tick()
+    facts = dict(outcome, python="{}.{}".format(*sys.version_info), packages=_packages())
+    _print(OUTCOME_PREFIX + json.dumps(facts))
+    return outcome
+
+
+class _PrintedLog(Log):
+    def __init__(self, spec: Spec) -> None:
+        super().__init__(spec)
+        self._metrics = spec.path("metrics.jsonl")
+        self._restored = spec.private("metrics.restored-size")
+        self._restores_seen = 0
+        self._offset = 0
+
+    def feed(self, chunk: bytes) -> None:
+        super().feed(chunk)
+        self.tick()
+
+    def emit(self, text: str) -> None:
+        _print(text)
+
+    def tick(self) -> None:
+        """Print the metrics that are new."""
+        if not os.path.exists(self._metrics):
+            return
+        restores = read_json(self._restored) if os.path.exists(self._restored) else []
+        if len(restores) > self._restores_seen:
+            self._restores_seen, self._offset = len(restores), 0
+            _print(HISTORY_PREFIX + "null")
+        with open(self._metrics, "rb") as file:
+            file.seek(self._offset)
+            for line in iter(file.readline, b""):
+                if line.endswith(b"\n"):
+                    is_old = bool(restores) and self._offset < restores[-1]
+                    _print((HISTORY_PREFIX if is_old else METRICS_PREFIX) + line.decode().strip())
+                    self._offset += len(line)
+
+
+def _print(text: str) -> None:
+    stream = getattr(sys.stdout, "buffer", None)  # A kernel's has none; an old Python's text layer is ASCII.
+    sys.stdout.flush()
+    if stream is None:
+        print(text, flush=True)
+    else:
+        stream.write(text.encode("utf-8", "replace") + b"\n")
+        stream.flush()
+
+
+def _unpack_code(spec: Spec, package: str, links: Dict[str, List[str]]) -> None:
+    source = os.path.join(package, "code")
+    for parent, _, names in os.walk(source):
+        folder = os.path.normpath(os.path.join(spec.code, os.path.relpath(parent, source)))
+        os.makedirs(folder, exist_ok=True)
+        for name in names:
+            copy = shutil.copy(os.path.join(parent, name), folder)
+            os.chmod(copy, os.stat(copy).st_mode | 0o600)
+    # Data that the user keeps inside the script's folder travelled as a channel.
+    for path, (channel, file) in links.items():
+        link = os.path.join(spec.code, path)
+        os.makedirs(os.path.dirname(link), exist_ok=True)
+        if channel in spec.channels:
+            os.symlink(os.path.normpath(os.path.join(spec.channels[channel], file)), link)
+
+
+def _missing_secrets(spec: Spec) -> Optional[Dict[str, Any]]:
+    missing = [name for name in spec.secrets if not os.environ.get(name)]
+    cause = "Secret {} did not reach the job.".format(", ".join(missing))
+    return {"cause": cause, "help": "store it on the platform under that name"} if missing else None
+
+
+def _install(
+    spec: Spec, package: str, requirements: Optional[str], options: Sequence[str], log: Log
+) -> Optional[Dict[str, Any]]:
+    wanted = [
+        name for name in ("ipykernel", "nbclient") if spec.is_notebook and not importlib.util.find_spec(name)
+    ]
+    folder = spec.code
+    if requirements:
+        path = os.path.join(spec.folder if requirements.startswith("code/") else package, requirements)
+        wanted, folder = [*wanted, "-r", path], os.path.dirname(path)
+    if not wanted:
+        return None
+    command = [sys.executable, "-m", "pip", "install", "--disable-pip-version-check", *options, *wanted]
+    pip = subprocess.Popen(
+        command, cwd=folder, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=subprocess.STDOUT
+    )
+    for line in pip.stdout or ():
+        log.feed(line)
+    if pip.wait() == 0:
+        return None
+    reasons = [line for line in log.tail if line.lower().startswith("error")] or list(log.tail)
+    cause = "\n  ".join(
+        ["pip could not install the job's requirements.", *(line[:300] for line in reasons[-3:])]
+    )
+    return {"cause": cause, "help": "correct that requirement; `greenflag rehearse` tries it before launch"}
+
+
+def _packages() -> Dict[str, str]:
+    found = (path for folder in reversed(sys.path) for path in glob.glob(os.path.join(folder, "*.dist-info")))
+    parts = (os.path.basename(path)[: -len(".dist-info")].partition("-") for path in found)
+    installed = {name.lower().replace("_", "-"): version for name, _, version in parts}
+    return {name: installed[name] for name in RECORDED_PACKAGES if name in installed}

@@ -1,0 +1,61 @@
+"""A job of several processes: torchrun starts the ranks, and each rank's parent records how it ended."""
+
+import os
+import signal
+import socket
+import subprocess
+import time
+from typing import List
+
+from .spec import SCRIPT_VARIABLE, STARTUP_FOLDER, Spec, read_spec, write_json
+
+RANKS_SCRIPT = os.path.join(STARTUP_FOLDER, "_greenflag_ranks.py")
+# Every node must know it beforehand. SageMaker's own launcher uses the same.
+PLATFORM_PORT = 7777
+
+
+def main(role: str, spec_path: str) -> int:
+    spec = read_spec(spec_path)
+    return _run_nodes(spec, spec_path) if role == "nodes" else _run_rank(spec)
+
+
+def _run_nodes(spec: Spec, spec_path: str) -> int:
+    """Start this machine's torchrun, or one for every node when they are all here."""
+    python = spec.command[0]
+    is_alone = spec.master is None or spec.nodes == 1
+    host, _, port = ("127.0.0.1:{}".format(_free_port()) if is_alone else str(spec.master)).partition(":")
+    options = ["--nnodes={}".format(spec.nodes), "--nproc_per_node={}".format(spec.processes), "--no_python"]
+    options += ["--master_addr={}".format(host), "--master_port={}".format(port or PLATFORM_PORT)]
+    env = dict(os.environ)
+    if env.get("SM_NUM_GPUS") == "0":
+        env.setdefault("ACCELERATE_USE_CPU", "true")  # Without it each rank would train alone.
+    if is_alone:
+        env.setdefault("GLOO_SOCKET_IFNAME", "lo" if os.path.exists("/proc/net") else "lo0")
+    agents = []
+    for node in range(spec.nodes) if is_alone else [spec.node_rank]:
+        # The script's arguments stay out of torchrun's own parser, which would take some for its own.
+        command = [python, "-m", "torch.distributed.run", *options, "--node_rank={}".format(node)]
+        agents.append(subprocess.Popen([*command, python, "-S", RANKS_SCRIPT, "rank", spec_path], env=env))
+    while True:
+        codes = [agent.poll() for agent in agents]
+        if any(codes) or None not in codes:
+            return int(any(codes))
+        time.sleep(0.1)
+
+
+def _run_rank(spec: Spec) -> int:
+    told: List[int] = []
+    # torchrun signals the whole group, so the script hears it too.
+    signal.signal(signal.SIGTERM, lambda number, frame: told.append(number))
+    script = subprocess.Popen(spec.command + spec.argv, env=dict(os.environ, **{SCRIPT_VARIABLE: "1"}))
+    code = script.wait()
+    if code and not told:
+        end = {"rank": int(os.environ["RANK"]), "pid": script.pid, "code": code}
+        write_json(spec.private("notes", "rank-{}.json".format(script.pid)), end)
+    return code if code >= 0 else 128 - code
+
+
+def _free_port() -> int:
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return int(probe.getsockname()[1])
