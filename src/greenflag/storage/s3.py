@@ -37,7 +37,7 @@ class S3Store(Store):
         found = self._stream("list", folder, lambda client: client.list(under, after and self._full(after)))
         for entry in found:
             # Consoles mark a folder with an empty object of the folder's own name.
-            if entry.key != under:
+            if entry.key != under and entry.key > self.prefix + after:
                 yield replace(entry, key=entry.key[len(self.prefix) :])
 
     def stat(self, key: str) -> Entry | None:

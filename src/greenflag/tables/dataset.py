@@ -23,6 +23,7 @@ from greenflag.tables.manifest import Column
 if TYPE_CHECKING:
     from greenflag.tables.table import Table
 
+READS_WITHOUT_INDEX = 100
 _TRANSFORMS = (
     "add_column append_column cast combine_chunks drop filter flatten remove_column rename_columns "
     "replace_schema_metadata select set_column slice"
@@ -43,12 +44,20 @@ class VersionTable(MemoryMappedTable):  # type: ignore[misc]
         self.path = path
         self.replays = replays
         self.origin = origin
+        self.reads = 0
 
     def __getattr__(self, name: str) -> Any:
         # The base class indexes every slice as it is built, and most steps are never read from.
         if name in ("_schema", "_batches", "_offsets"):
             IndexedTableMixin.__init__(self, self.table)
         return object.__getattribute__(self, name)
+
+    def fast_slice(self, offset: int = 0, length: int | None = None) -> pa.Table:
+        # The index pays for itself only over many reads.
+        self.reads += 1
+        if self.reads <= READS_WITHOUT_INDEX and length and length > 0 and 0 <= offset < len(self):
+            return self.table.slice(offset, length)
+        return super().fast_slice(offset, length)
 
     def __deepcopy__(self, memo: object) -> VersionTable:
         return self
@@ -112,7 +121,11 @@ def _wrap(array: pa.Array, type: pa.DataType) -> pa.Array:
         return array
     if isinstance(type, pa.BaseExtensionType):
         return pa.ExtensionArray.from_storage(type, array)
-    return array.view(type)
+    if pa.types.is_struct(type):
+        children = [_wrap(array.field(field.name), field.type) for field in type]
+        return pa.StructArray.from_arrays(children, fields=list(type), mask=array.is_null())
+    buffers, items = array.buffers()[: type.num_buffers], _wrap(array.values, type.value_type)
+    return pa.Array.from_buffers(type, len(array), buffers, offset=array.offset, children=[items])
 
 
 def _anchor(table_id: str) -> Path:

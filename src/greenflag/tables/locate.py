@@ -55,6 +55,6 @@ def split_names(store: Store) -> list[str]:
             if not slash or not holds_table(open_store(store.url_of(name))):
                 return []
             names.append(name)
-        # Skips the rest of the folder, whose own names are all ASCII.
-        after = max(f"{name}/~", entry.key) if slash else entry.key
+        # Skips the rest of the table: every name in one sorts before this.
+        after = max(f"{name}/z", entry.key) if slash else entry.key
     return sorted(names, key=lambda name: (name != "train", name))

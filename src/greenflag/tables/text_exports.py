@@ -44,7 +44,7 @@ def write_csv(
 
     def guarded(where: str, text: pa.Array) -> pa.Array:
         risky = pc.and_not(pc.match_substring_regex(text, _FORMULA), pc.match_substring_regex(text, _NUMBER))
-        if count := risky.true_count:
+        if count := pc.sum(risky).as_py():
             formulas[where] += count
             if escape_formulas:
                 return pc.if_else(risky, pc.replace_substring_regex(text, "(?s)^(.)", r"'\1"), text)
