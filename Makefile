@@ -2,6 +2,8 @@ PYTHON ?= python3
 TORCH := $(shell grep '^torch==' constraints.txt)
 TORCH_CPU_INDEX ?= https://download.pytorch.org/whl/cpu
 BIN := .venvs/test/bin
+PACKAGES_demo := '.[train]'
+PACKAGES_test := '.[train,sagemaker,kaggle,ray]' --group dev
 
 .PHONY: demo test lint constraints
 
@@ -31,5 +33,5 @@ constraints:
 		|| $(@D)/bin/pip install --quiet --no-deps --no-compile --index-url $(TORCH_CPU_INDEX) $(TORCH) \
 		|| echo "No CPU build of torch was found: taking the default build."
 	$(@D)/bin/uv pip install --quiet --python $(@D)/bin/python --constraint constraints.txt \
-		--editable '.[train]' $(if $(filter test,$*),--group dev)
+		--editable $(PACKAGES_$*)
 	touch $@

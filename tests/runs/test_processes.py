@@ -17,9 +17,10 @@ dist.init_process_group("gloo")
 rank = dist.get_rank()
 """
 SAME_LOSS = """
-from transformers import set_seed
 world = int(os.environ.get("WORLD_SIZE", 1))
-fit = trainer(per_device_train_batch_size=8 // world, save_steps=2, learning_rate=1e-2, max_grad_norm=0)
+# With that setting on, transformers itself multiplies this model's loss by the number of ranks.
+settings = dict(save_steps=2, learning_rate=1e-2, average_tokens_across_devices=False)
+fit = trainer(per_device_train_batch_size=8 // world, **settings)
 for module in fit.model.modules():
     for name in {"p", "dropout_prob"} & set(vars(module)):
         setattr(module, name, 0.0)

@@ -21,6 +21,7 @@ from greenflag.runtime.launcher import now, update_record
 from greenflag.runtime.masking import Masker
 from greenflag.runtime.notes import describe
 from greenflag.runtime.spec import PRIVATE_FOLDER, read_json, write_json
+from greenflag.storage.errors import Unreachable
 
 # A platform's log can trail its status.
 LOG_WAITS_SECONDS = (0, 1, 3)
@@ -85,8 +86,8 @@ class Remote:
     def _state(self, progress: Json) -> State | None:
         try:
             return self._backend.state(progress["request"])
-        except GreenflagError:
-            if progress["is_submitted"]:
+        except GreenflagError as error:
+            if progress["is_submitted"] or isinstance(error, Unreachable):
                 raise
             return None
 

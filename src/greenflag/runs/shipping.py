@@ -18,6 +18,7 @@ from greenflag.runs.plan import NOTEBOOK_DRIVER, Plan
 from greenflag.runs.remote import Remote
 from greenflag.runtime.masking import Masker
 from greenflag.runtime.spec import PRIVATE_FOLDER
+from greenflag.storage.errors import Unreachable
 
 
 def describe(plan: Plan) -> str:
@@ -37,22 +38,22 @@ def start(plan: Plan) -> None:
         try:
             remote.follow(backend.submit(shipment, request))
         except (GreenflagError, KeyboardInterrupt) as error:
-            if not _has_started(backend, request):
+            if not _may_have_started(backend, request):
                 raise
-            problem = error  # The job exists and may cost money, so its folder stays.
+            problem = error  # The job may exist and cost money, so its folder stays.
     if problem is not None:
         record.register(plan.name, plan.folder)
         raise GreenflagError(
-            f"The launch was cut short, but job {plan.name} has started. {getattr(problem, 'message', '')}",
+            f"The launch was cut short, but job {plan.name} may have started. {getattr(problem, 'message', '')}",
             help=f"follow it with `greenflag logs -f {plan.name}`, or stop it",
         )
 
 
-def _has_started(backend: Backend, request: Json) -> bool:
+def _may_have_started(backend: Backend, request: Json) -> bool:
     try:
         backend.state(request)
-    except GreenflagError:
-        return False
+    except GreenflagError as error:
+        return isinstance(error, Unreachable)
     return True
 
 
@@ -99,7 +100,11 @@ def _hub_models(job: Job) -> tuple[str, ...]:
     from greenflag.preflight.subject import Subject
 
     subjects = [each for each in subjects_of(job, read_source(job.script)) if isinstance(each, Subject)]
-    calls = [call for each in subjects for call in each.program.calls_to("*.from_pretrained")]
+    calls = [
+        call
+        for each in subjects
+        for call in each.program.calls_to("*.from_pretrained", "*.SentenceTransformer")
+    ]
     names = [call.get("pretrained_model_name_or_path", 0) for call in calls]
     names += [
         call.get("model", 1) for each in subjects for call in each.program.calls_to("transformers.pipeline")

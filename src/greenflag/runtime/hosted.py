@@ -79,7 +79,8 @@ class _PrintedLog(Log):
         self.tick()
 
     def emit(self, text: str) -> None:
-        _print(text)
+        for line in text.split("\n"):  # One write each: SageMaker's launcher cuts a large one anywhere.
+            _print(line)
 
     def tick(self) -> None:
         """Print the metrics that are new."""
