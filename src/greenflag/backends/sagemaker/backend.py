@@ -1,0 +1,190 @@
+"""Runs a job as a SageMaker training job."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Any
+
+from greenflag.backends.remote import Backend, Json, LogPage, Shipment, State
+from greenflag.backends.sagemaker import bucket, defaults, limits
+from greenflag.backends.sagemaker.artifacts import fetch_artifacts
+from greenflag.backends.sagemaker.aws import ABSENT, Aws, Refused, account_of
+from greenflag.backends.sagemaker.bucket import Place
+from greenflag.backends.sagemaker.channels import Channel, place_channel
+from greenflag.backends.sagemaker.logs import read_logs
+from greenflag.backends.sagemaker.request import (
+    build_request,
+    choose_image,
+    home_of,
+    image_region,
+    next_attempt,
+    toolkit_setting,
+)
+from greenflag.backends.sagemaker.secrets import require_secrets
+from greenflag.backends.sagemaker.source import source_archive
+from greenflag.backends.sagemaker.status import state_of
+from greenflag.backends.sagemaker.upload import Uploader
+from greenflag.errors import InvalidJob, RunNotFound
+from greenflag.storage.errors import Unreachable
+
+
+def connect() -> Backend:
+    return SageMaker()
+
+
+class SageMaker:
+    def __init__(self) -> None:
+        self._regions: dict[str, Aws] = {}
+        self._planned: dict[str, list[Channel]] = {}  # by job, as naming a channel means reading all of it
+
+    def plan(self, shipment: Shipment) -> Json:
+        job, settings = shipment.job, shipment.job.sagemaker
+        aws = Aws(fallback=image_region(settings.image))
+        aws = self._regions.setdefault(aws.region, aws)
+        image = choose_image(job, aws.region)
+        config = defaults.read_sdk_config()
+        house_rules = defaults.setting(config, "TrainingJob")
+        house_rules = house_rules if isinstance(house_rules, dict) else {}
+        role = defaults.find_role(aws, settings.role or str(house_rules.get("RoleArn") or ""))
+        home = defaults.find_home(settings.bucket, config, aws.region, role)
+        request = defaults.merged(house_rules, build_request(shipment, aws.region, role, image, home))
+        if request.get("EnableNetworkIsolation"):
+            raise InvalidJob(
+                "The SageMaker SDK's config.yaml asks for network isolation, which greenflag cannot do.",
+                help="use a VpcConfig with an S3 endpoint instead",
+            )
+        shape = aws.input_shape("CreateTrainingJob")
+        limits.require_possible_machine(job, request["ResourceConfig"]["InstanceType"], shape)
+        # First with stand-ins for the channels, so that a refusal does not wait for the data to be read.
+        sketch = [Channel(name, str(home)) for name in shipment.data]
+        limits.require_within_limits(_with_channels(request, sketch), shape)
+        request = _with_channels(request, self._channels(shipment, request))
+        limits.require_within_limits(request, shape)
+        return request
+
+    def submit(self, shipment: Shipment, request: Json) -> Json:
+        aws, home, role = self._aws(request), home_of(request), request["RoleArn"]
+        channels, archive = self._channels(shipment, request), source_archive(shipment)
+        if _with_channels(request, channels) != request:
+            raise InvalidJob("The job's data changed after the launch was planned.", help="launch it again")
+        require_secrets(aws, request["Environment"])
+        if home.bucket == defaults.default_bucket(aws.region, role):
+            bucket.ensure_default_bucket(aws, home.bucket, account_of(role))
+        else:
+            bucket.require_named_bucket(aws, home.bucket)
+        uploader = Uploader(aws, home, request["OutputDataConfig"].get("KmsKeyId"))
+        for channel in channels:
+            if channel.files:
+                uploader.send(f"channel {channel.name}", channel.files, Place.at(channel.uri))
+        uploader.put(Place.at(toolkit_setting(request, "submit_directory")), archive)
+        self._create(request)
+        return request
+
+    def state(self, request: Json) -> State:
+        job = self._describe(request)
+        if job is None:
+            self._require_same_account(request)
+            raise RunNotFound(
+                f"SageMaker has no job called {request['TrainingJobName']}.",
+                help="it never started, or it was deleted; launch it again",
+            )
+        return state_of(job)
+
+    def logs(self, request: Json, cursor: Any) -> LogPage:
+        return read_logs(self._aws(request), request, cursor)
+
+    def cancel(self, request: Json) -> None:
+        name = request["TrainingJobName"]
+        try:
+            self._aws(request).call(f"stop {name}", "sagemaker", "stop_training_job", TrainingJobName=name)
+        except Refused:
+            job = self._describe(request)
+            if job is None:
+                self._require_same_account(request)
+            elif job["TrainingJobStatus"] == "InProgress":
+                raise
+
+    def fetch(self, request: Json, folder: Path) -> None:
+        fetch_artifacts(self._aws(request), request, folder)
+
+    def resume(self, request: Json, folder: Path) -> Json:
+        aws, again = self._aws(request), next_attempt(request)
+        source = Place.at(toolkit_setting(request, "submit_directory"))
+        if bucket.size_of(aws, source) is None:
+            raise InvalidJob(f"The job's code is no longer at {source}.", help="launch it as a new run")
+        require_secrets(aws, request["Environment"])
+        self._create(again)
+        return again
+
+    def _aws(self, request: Json) -> Aws:
+        region = toolkit_setting(request, "region")
+        if region not in self._regions:
+            self._regions[region] = Aws(region)
+        return self._regions[region]
+
+    def _channels(self, shipment: Shipment, request: Json) -> list[Channel]:
+        if shipment.name not in self._planned:
+            aws, home = self._aws(request), home_of(request)
+            self._planned[shipment.name] = [place_channel(aws, home, *each) for each in shipment.data.items()]
+        return self._planned[shipment.name]
+
+    def _create(self, request: Json) -> None:
+        """A name is taken for ever, so a repeat of a request whose answer was lost cannot start a job."""
+        name, aws = request["TrainingJobName"], self._aws(request)
+        try:
+            aws.call(f"start {name}", "sagemaker", "create_training_job", **request)
+        except Unreachable as error:
+            if not self._exists(request, error):
+                raise
+        except Refused as error:
+            # A repeat is refused for its name, or for the quota that the first attempt now uses.
+            if self._exists(request, error):
+                return
+            if error.code == "ResourceLimitExceeded":
+                spot = "spot " * request["EnableManagedSpotTraining"]
+                error.help = (
+                    f'ask for more "{request["ResourceConfig"]["InstanceType"]} for {spot}training job '
+                    f'usage" in Service Quotas for {aws.region}, or choose another --instance'
+                )
+            raise
+
+    def _exists(self, request: Json, failure: Exception) -> bool:
+        try:
+            job = self._describe(request)
+        except (Unreachable, Refused):
+            if isinstance(failure, Refused) and failure.code not in (
+                "ResourceInUse",
+                "ResourceLimitExceeded",
+            ):
+                return False
+            raise Unreachable(
+                f"SageMaker did not confirm {request['TrainingJobName']}, so it may or may not have started.",
+                help="`greenflag show` will tell; look before you launch it again",
+            ) from None
+        ours = toolkit_setting(request, "submit_directory")
+        return job is not None and toolkit_setting(job, "submit_directory") == ours
+
+    def _describe(self, request: Json) -> Json | None:
+        name, aws = request["TrainingJobName"], self._aws(request)
+        try:
+            return dict(
+                aws.call(f"look up {name}", "sagemaker", "describe_training_job", TrainingJobName=name)
+            )
+        except Refused as error:
+            if error.code in ABSENT or "not found" in error.reason.lower():
+                return None
+            raise
+
+    def _require_same_account(self, request: Json) -> None:
+        """With another account's credentials, a job that is running and costing money looks absent."""
+        theirs, ours = account_of(request["RoleArn"]), account_of(self._aws(request).caller())
+        if theirs != ours:
+            raise InvalidJob(
+                f"This run is in AWS account {theirs}, and your credentials are for {ours}.",
+                help="set AWS_PROFILE to the profile that launched it",
+            )
+
+
+def _with_channels(request: Json, channels: list[Channel]) -> Json:
+    """SageMaker refuses an empty list."""
+    return {**request, "InputDataConfig": [each.to_request() for each in channels]} if channels else request

@@ -1,0 +1,93 @@
+"""The API's limits. boto3 knows most of them, but sends a request that breaks them all the same."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from greenflag.backends.remote import Json
+from greenflag.errors import InvalidJob
+from greenflag.jobs.job import Job
+from greenflag.jobs.settings import suggest
+from greenflag.targets.machines import instance_types, sagemaker_machine
+
+MAX_SECONDS = 28 * 24 * 3600
+MAX_VOLUME_GB = 16_384
+_TYPES = {"structure": dict, "map": dict, "list": list, "string": str, "boolean": bool, "integer": int}
+_REMEDIES = {
+    "InputDataConfig": "a job takes 20 channels: put several folders in one, and keep S3 paths short",
+    "Environment": "each secret takes one of these variables: name fewer, or shorter ones",
+    "AlgorithmSpecification": "check --image",
+    "RoleArn": "check --role",
+}
+
+
+def require_possible_machine(job: Job, instance: str, shape: Any) -> None:
+    known = {*shape.members["ResourceConfig"].members["InstanceType"].enum}
+    known.update(instance_types())  # Either list may be the newer one.
+    if instance not in known:
+        close = suggest(instance, sorted(known))
+        close = close if close.startswith("did you") else "choose one such as ml.g5.xlarge."
+        raise InvalidJob(
+            f"{instance!r} is not an instance type for SageMaker training.",
+            help=f"{close} If it is a new type, upgrade boto3",
+        )
+    machine, settings = sagemaker_machine(instance), job.sagemaker
+    if machine.gpus and job.processes > machine.gpus:
+        raise InvalidJob(
+            f"The job has {job.processes} processes a node, and {instance} has GPUs for {machine.gpus}.",
+            help="lower --processes, or choose a larger --instance",
+        )
+    largest = (machine.disk_bytes or 0) // 10**9 if machine.disk_is_fixed else MAX_VOLUME_GB
+    if (settings.volume_gb or 0) > largest:
+        raise InvalidJob(
+            f"{instance} cannot have a disk of {settings.volume_gb:,} GB.",
+            help=f"set volume_gb to {largest:,} or less"
+            + ", the size of its own disks" * machine.disk_is_fixed,
+        )
+    if (settings.max_hours or 0) * 3600 > MAX_SECONDS:
+        raise InvalidJob(
+            f"SageMaker ends a job after 28 days, and max_hours is {settings.max_hours:g}.",
+            help=f"set it to {MAX_SECONDS // 3600} or less, and continue with `greenflag resume`",
+        )
+
+
+def require_within_limits(request: Json, shape: Any) -> None:
+    for path, problem in _problems(request, shape, ()):
+        raise InvalidJob(
+            f"SageMaker would refuse this job: {'.'.join(path)} {problem}. Nothing was uploaded.",
+            help=_REMEDIES.get(
+                path[0], "check --bucket, and the SageMaker SDK's config.yaml if you have one"
+            ),
+        )
+
+
+def _problems(value: Any, shape: Any, path: tuple[str, ...]) -> Iterator[tuple[tuple[str, ...], str]]:
+    kind, rules = shape.type_name, shape.metadata
+    if not isinstance(value, _TYPES.get(kind, object)):
+        yield path, f"must be a {kind}"
+        return
+    size = len(value) if isinstance(value, str | list | dict) else value
+    unit = {"string": " characters", "list": " entries", "map": " entries"}.get(kind, "")
+    if "max" in rules and size > rules["max"]:
+        yield path, f"comes to {size:,}{unit}, over the limit of {rules['max']:,}"
+    if "min" in rules and size < rules["min"]:
+        yield path, f"comes to {size:,}{unit}, under the minimum of {rules['min']:,}"
+    # Python has no \p{...} classes, which only the patterns for tags use.
+    if "\\p{" not in (pattern := rules.get("pattern", "\\p{")) and not re.fullmatch(pattern, value):
+        yield path, f"must match {pattern}"
+    if kind == "structure":
+        yield from (((*path, name), "is missing") for name in shape.required_members if name not in value)
+        for name, member in value.items():
+            if name in shape.members:
+                yield from _problems(member, shape.members[name], (*path, name))
+            else:
+                yield (*path, name), "is not a setting that this boto3 knows"
+    elif kind == "map":
+        for name, member in value.items():
+            yield from _problems(name, shape.key, (*path, name[:40]))
+            yield from _problems(member, shape.value, (*path, name[:40]))
+    elif kind == "list":
+        for number, member in enumerate(value):
+            yield from _problems(member, shape.member, (*path, str(number)))

@@ -1,0 +1,63 @@
+"""What SageMaker's description of a job means."""
+
+from __future__ import annotations
+
+import re
+
+from greenflag.backends.remote import Json, State
+
+_STARTED = ("Training", "Uploading", "Interrupted", "Restarting", "Stopping")
+_RESUME = "`greenflag resume` continues from the newest complete checkpoint"
+_REMEDIES = {
+    r"CapacityError": "try again later, or choose another --instance or region",
+    r"InternalServerError": f"the fault is SageMaker's; {_RESUME}",
+    r"(?i)no space left|disk.*(full|space)": "raise volume_gb, or keep fewer checkpoints",
+    r"(?i)instance type with more memory": "lower the batch size, or choose a larger --instance",
+    r"(?i)\becr\b|manifest for|pull.*image": "check the image's URI, and that the execution role may pull it",
+    r"(?i)access ?denied|forbidden|not authorized": "compare the execution role with docs/sagemaker.md",
+    r"CannotStartContainerError": "a custom image needs `pip install sagemaker-training`, and no ENTRYPOINT",
+}
+
+
+def state_of(job: Json) -> State:
+    status, secondary = job["TrainingJobStatus"], job.get("SecondaryStatus", "")
+    steps = job.get("SecondaryStatusTransitions") or []
+    passed = {secondary, *(step["Status"] for step in steps)}
+    if status == "Completed":
+        return State("succeeded")
+    if status == "Failed":
+        return State("failed", _failure(job.get("FailureReason") or "SageMaker gave no reason."))
+    if status == "Stopped":
+        return _stopped(job, passed)
+    if status == "Deleting":
+        return State("stopped", detail="The job is being deleted")
+    detail = steps[-1].get("StatusMessage", "") if steps and steps[-1]["Status"] == secondary else ""
+    if secondary == "Interrupted":
+        detail = "The spot instance was taken back; the job continues when there is another"
+    return State("running" if passed.intersection(_STARTED) else "queued", detail=detail or secondary)
+
+
+def _stopped(job: Json, passed: set[str]) -> State:
+    """SageMaker calls a job that ran out of time stopped, as if someone had asked."""
+    limits = job.get("StoppingCondition", {})
+    if "MaxRuntimeExceeded" in passed:
+        limit = _hours(limits.get("MaxRuntimeInSeconds"))
+        cause = f"The job ran out of time: it reached its time limit (max_hours = {limit})."
+        return State("failed", f"{cause}\nhelp: {_RESUME}; or raise max_hours")
+    if "MaxWaitTimeExceeded" in passed:
+        limit = _hours(limits.get("MaxWaitTimeInSeconds"))
+        cause = f"The job ran out of time waiting for spot capacity: its limit was {limit} hours in all."
+        return State("failed", f"{cause}\nhelp: {_RESUME}; or launch without spot")
+    return State("stopped")
+
+
+def _hours(seconds: int | None) -> str:
+    return f"{(seconds or 0) / 3600:.4g}"
+
+
+def _failure(reason: str) -> str:
+    text = re.sub(r"^AlgorithmError: |, exit code: 1$", "", reason.strip())
+    # What the script itself raised has the runtime's advice already, where there is any.
+    is_platforms = not reason.startswith("AlgorithmError") or re.match("Framework Error|CannotStart", text)
+    remedy = next((advice for sign, advice in _REMEDIES.items() if re.search(sign, text)), None)
+    return f"{text}\nhelp: {remedy}" if remedy and is_platforms else text
