@@ -44,7 +44,7 @@ def start(plan: Plan) -> None:
     if problem is not None:
         record.register(plan.name, plan.folder)
         raise GreenflagError(
-            f"The launch was cut short, but job {plan.name} may have started. {getattr(problem, 'message', '')}",
+            f"The launch was cut short, but the job may have started. {getattr(problem, 'message', '')}",
             help=f"follow it with `greenflag logs -f {plan.name}`, or stop it",
         )
 

@@ -52,15 +52,17 @@ def _splits(subject: Subject) -> Iterator[Span]:
         is_by_rank = bool(_WORLD.search(text)) and not call.name.startswith("greenflag.")
         if call.method == "split_dataset_by_node" or is_by_rank:
             yield call.span
-    for cell in (cell for source in subject.program.sources for cell in source.cells if cell.tree):
+    for cell in (cell for source in subject.program.sources for cell in source.cells):
         for node in ast.walk(cell.tree) if cell.tree else ():
-            if isinstance(node, ast.Subscript) and isinstance(node.slice, ast.Slice):
-                if _strides(node.slice.lower, node.slice.step):
-                    yield cell.span(node)
-            elif isinstance(node, ast.Call) and ast.unparse(node.func) == "range" and len(node.args) == 3:
-                if _strides(node.args[0], node.args[2]):
-                    yield cell.span(node)
+            if isinstance(node, ast.expr) and _strides(node):
+                yield cell.span(node)
 
 
-def _strides(start: ast.expr | None, step: ast.expr | None) -> bool:
+def _strides(node: ast.expr) -> bool:
+    """`rows[rank::world_size]`, or `range(rank, n, world_size)`."""
+    start = step = None
+    if isinstance(node, ast.Subscript) and isinstance(node.slice, ast.Slice):
+        start, step = node.slice.lower, node.slice.step
+    elif isinstance(node, ast.Call) and len(node.args) == 3 and ast.unparse(node.func) == "range":
+        start, step = node.args[0], node.args[2]
     return bool(start and step and _RANK.search(ast.unparse(start)) and _WORLD.search(ast.unparse(step)))
