@@ -8,6 +8,7 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any, Protocol
 
+from greenflag.errors import GreenflagError
 from greenflag.jobs.job import Job
 
 Json = dict[str, Any]
@@ -41,6 +42,12 @@ class Shipment:
     data: Mapping[str, Data]
     models: tuple[str, ...] = ()
     """Models on the Hub that the script is known to load."""
+    folder: Path = Path()
+    """The run's folder, which exists by the time of `submit`."""
+
+
+class Unconfirmed(GreenflagError):
+    """The job was submitted and no answer came, so it may have started."""
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ from pathlib import Path
 import greenflag
 from greenflag import runtime
 from greenflag.backends import local
-from greenflag.backends.remote import Backend, Data, Json, Shipment, backend_for
+from greenflag.backends.remote import Backend, Data, Json, Shipment, Unconfirmed, backend_for
 from greenflag.errors import GreenflagError, InvalidJob
 from greenflag.jobs.job import Job
 from greenflag.runs import record
@@ -18,7 +18,6 @@ from greenflag.runs.plan import NOTEBOOK_DRIVER, Plan
 from greenflag.runs.remote import Remote
 from greenflag.runtime.masking import Masker
 from greenflag.runtime.spec import PRIVATE_FOLDER
-from greenflag.storage.errors import Unreachable
 
 
 def describe(plan: Plan) -> str:
@@ -38,7 +37,7 @@ def start(plan: Plan) -> None:
         try:
             remote.follow(backend.submit(shipment, request))
         except (GreenflagError, KeyboardInterrupt) as error:
-            if not _may_have_started(backend, request):
+            if not isinstance(error, Unconfirmed) and not _has_started(backend, request):
                 raise
             problem = error  # The job may exist and cost money, so its folder stays.
     if problem is not None:
@@ -49,11 +48,11 @@ def start(plan: Plan) -> None:
         )
 
 
-def _may_have_started(backend: Backend, request: Json) -> bool:
+def _has_started(backend: Backend, request: Json) -> bool:
     try:
         backend.state(request)
-    except GreenflagError as error:
-        return isinstance(error, Unreachable)
+    except GreenflagError:
+        return False
     return True
 
 
@@ -77,6 +76,7 @@ def _shipment(plan: Plan) -> Shipment:
     return Shipment(
         job=job,
         name=plan.name,
+        folder=plan.folder,
         code=code,
         settings={"format_version": 1, "spec": plan.settings, "requirements": requirements, "links": links},
         data={name: Data(each.source, each.is_as_is, each.deliver) for name, each in plan.channels.items()},

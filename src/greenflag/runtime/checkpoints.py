@@ -136,7 +136,9 @@ def _step(name: str) -> int:
 
 def _files(folder: str) -> List[str]:
     paths = (os.path.join(parent, name) for parent, _, names in os.walk(folder) for name in names)
-    return sorted(os.path.relpath(path, folder) for path in paths)
+    # SageMaker's sync leaves markers beside the files, and does not restore them.
+    kept = (path for path in paths if not path.endswith((".sagemaker-uploading", ".sagemaker-uploaded")))
+    return sorted(os.path.relpath(path, folder) for path in kept)
 
 
 def _forget(checkpoint: str) -> None:
