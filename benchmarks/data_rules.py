@@ -4,7 +4,8 @@ Usage: python benchmarks/data_rules.py [--rows 1000000] [--width 128]
 
 The bare scan maps the files and takes Arrow's minimum and maximum of every column. The rules do all that
 `greenflag check` does with data: they open and validate it, test labels, lengths and token ids, count the
-padding, and look for the evaluation rows in the training rows. The target is under 3 times the bare scan.
+padding, and look for the evaluation rows in the training rows.
+Each figure is the least processor time of four runs. The target is under 3 times the bare scan.
 """
 
 import argparse
@@ -40,8 +41,9 @@ Trainer(
 
 def tokenised(rows, width, padded, seed):
     random = np.random.default_rng(seed)
-    mask = np.arange(width) < random.integers(8, width, rows)[:, None]
-    ids = random.integers(1, VOCABULARY, (rows, width), dtype=np.int32) * mask
+    mask = np.arange(width) < random.integers(12, width, rows)[:, None]
+    # As in real text, a few tokens are very common, which makes rows harder to tell apart.
+    ids = (VOCABULARY ** random.random((rows, width), dtype=np.float32) * 0.99 + 1).astype(np.int32) * mask
     lengths = np.full(rows, width) if padded else mask.sum(axis=1)
     offsets = np.concatenate([[0], np.cumsum(lengths)]).astype(np.int32)
     lists = {"input_ids": ids, "attention_mask": mask.astype(np.int8)}
@@ -66,19 +68,19 @@ def make_job(folder, rows, width, padded):
 
 
 def bare_scan(folder):
-    start = time.perf_counter()
+    start = time.process_time()
     for path in sorted(folder.glob("*/*.arrow")):
         with pa.memory_map(str(path)) as file:
             for column in pa.ipc.open_stream(file).read_all().columns:
                 pc.min_max(pc.list_flatten(column) if pa.types.is_list(column.type) else column)
-    return time.perf_counter() - start
+    return time.process_time() - start
 
 
 def data_rules(job):
     (subject,) = subjects_of(job, read_source(job.script))
-    start = time.perf_counter()
+    start = time.process_time()
     reports = [report for rule in all_rules() if rule.family == "Data" for report in rule.inspect(subject)]
-    seconds = time.perf_counter() - start
+    seconds = time.process_time() - start
     # The very last training row is also in the test set, so this proves that all were read.
     assert not job.data or any("1 of the" in getattr(report, "message", "") for report in reports), reports
     return seconds
@@ -93,8 +95,8 @@ def main():
         with tempfile.TemporaryDirectory() as temporary:
             folder = Path(temporary)
             job = make_job(folder, options.rows, options.width, padded)
-            pairs = [(bare_scan(folder), data_rules(job)) for _ in range(8)][1:]
-            bare, ours = map(statistics.median, zip(*pairs, strict=True))
+            pairs = [(bare_scan(folder), data_rules(job)) for _ in range(5)][1:]
+            bare, ours = map(min, zip(*pairs, strict=True))
             size = sum(path.stat().st_size for path in folder.glob("*/*.arrow")) / 1e6
             print(
                 f"{options.rows:,} rows, {'padded' if padded else 'ragged'}, {size:.0f} MB: "

@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import greenflag
-from greenflag.preflight.data import scans
+from greenflag.preflight.data import overlap, scans
 from greenflag.preflight.registry import all_rules
 from support import ASSETS
 from support.rule_cases import verdict_of, write_job
@@ -310,7 +310,7 @@ print([name for name in heavy if name in sys.modules])
     assert done.stdout.splitlines() == ["[]", "False", "['pyarrow', 'numpy']"]
 
 
-ROWS = st.lists(st.none() | st.lists(st.sampled_from([-100, -1, 0, 1, 2, 9, 127]), max_size=9), max_size=12)
+ROWS = st.lists(st.none() | st.lists(st.sampled_from([-100, -1, 0, 1, 2, 9, 127]), max_size=11), max_size=12)
 
 
 @settings(max_examples=120, derandomize=True, deadline=None)
@@ -339,7 +339,9 @@ def test_scans_agree_with_plain_python_across_chunks_slices_and_nulls(rows, othe
     assert summary(scans.nulls(column)) == expected(rows, lambda row: row is None)
     flat = [each for row in rows for each in row or ()]
     assert scans.filled(column, 1) == (len(flat) - flat.count(1), len(flat))
-    shared = scans.shared_rows(column, pa.chunked_array([pa.array(others, pa.list_(pa.int64()))]))
+    shared = overlap.shared_rows(
+        column, pa.chunked_array([pa.array(others := others + rows[2:4], pa.list_(pa.int64()))])
+    )
     seen = [row or [] for row in rows]
     assert summary(shared) == expected(others, lambda row: (row or []) in seen)
     assert not shared or seen[shared.value] == (others[shared.row] or [])

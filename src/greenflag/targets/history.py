@@ -77,12 +77,18 @@ class _Table:
             for position, version in enumerate(file.releases)
         )
 
-    def _decode(self, topic: str) -> list[tuple[int, list[str]]]:
+    def _decode(self, topic: str) -> list[tuple[int, str]]:
         groups = msgspec.json.decode(self._topics.get(topic, b"{}"), type=dict[str, str])
-        return [(_mask(spans), entries.split("\t")) for spans, entries in groups.items()]
+        return [(_mask(spans), entries) for spans, entries in groups.items()]
 
     def _entries(self, position: int, topic: str) -> frozenset[str]:
-        return frozenset().union(*(entries for mask, entries in self._groups(topic) if mask >> position & 1))
+        return _union(tuple(entries for mask, entries in self._groups(topic) if mask >> position & 1))
+
+
+@cache
+def _union(groups: tuple[str, ...]) -> frozenset[str]:
+    """Most releases are like their neighbours, and so share one set."""
+    return frozenset("\t".join(groups).split("\t") if groups else ())
 
 
 def _mask(spans: str) -> int:

@@ -78,7 +78,8 @@ class Target:
         ):
             return None
         present = self.has(names[0])
-        is_elsewhere = present is False and not self.is_local and is_installed_here_by(self.packages, module)
+        is_frozen = self.complete and not self.is_local
+        is_elsewhere = present is False and is_frozen and is_installed_here_by(self.packages, module)
         return True if is_elsewhere else present
 
     def version(self, distribution: str) -> Version | None:

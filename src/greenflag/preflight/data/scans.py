@@ -53,7 +53,7 @@ def outside(column: pa.ChunkedArray, limit: int, ignored: int | None = None) -> 
     """Integers, alone or in lists, that are not in range(limit)."""
 
     def suspects(chunk: pa.Array) -> _Suspects | None:
-        ends, values = _flat(chunk)
+        values = values_of(chunk)
         # Read as unsigned, a negative number is huge, so one maximum tests both ends.
         unsigned = values.view(f"u{values.itemsize}")
         if not len(values) or unsigned.max() < min(limit, np.iinfo(values.dtype).max + 1):
@@ -62,7 +62,7 @@ def outside(column: pa.ChunkedArray, limit: int, ignored: int | None = None) -> 
         if ignored is not None and values.dtype.kind == "i":
             wrong &= values != ignored
         places = np.flatnonzero(wrong)
-        rows, firsts = np.unique(np.searchsorted(ends, places, side="right"), return_index=True)
+        rows, firsts = np.unique(np.searchsorted(ends_of(chunk), places, side="right"), return_index=True)
         return rows, values[places[firsts]]
 
     return _hits(column, suspects)
@@ -74,7 +74,7 @@ def nulls(column: pa.ChunkedArray) -> Hits | None:
     def suspects(chunk: pa.Array) -> _Suspects | None:
         rows = [_missing(chunk)] if _may_miss(chunk) else []
         if is_list(chunk.type) and _may_miss(values := chunk.flatten()):
-            rows.append(np.searchsorted(_ends(chunk), _missing(values), side="right"))
+            rows.append(np.searchsorted(ends_of(chunk), _missing(values), side="right"))
         return (found := np.unique(np.concatenate(rows)), found) if rows else None
 
     return _hits(column, suspects)
@@ -82,7 +82,7 @@ def nulls(column: pa.ChunkedArray) -> Hits | None:
 
 def longer_than(column: pa.ChunkedArray, limit: int) -> Hits | None:
     def suspects(chunk: pa.Array) -> _Suspects:
-        lengths = np.diff(_ends(chunk), prepend=0)
+        lengths = lengths_of(ends_of(chunk))
         rows = np.flatnonzero(lengths > limit)
         return rows, lengths[rows]
 
@@ -93,7 +93,7 @@ def filled(column: pa.ChunkedArray, padding: int) -> tuple[int, int]:
     """How many of the values in a column of lists are not `padding`, and how many there are."""
     used = total = 0
     for chunk in column.chunks:
-        values = _flat(chunk)[1]
+        values = values_of(chunk)
         used += int(np.count_nonzero(values != padding if padding else values))
         total += len(values)
     return used, total
@@ -106,70 +106,7 @@ def longest_texts(column: pa.ChunkedArray, at_least_bytes: int, count: int) -> l
     return sorted(rows[np.argsort(-sizes[rows], kind="stable")[:count]].tolist())
 
 
-def shared_rows(train: pa.ChunkedArray, test: pa.ChunkedArray) -> Hits | None:
-    """The rows of `test` that are also in `train`. `value` is where the first of them is in `train`."""
-    import pyarrow.compute as pc
-
-    if not len(train) or not len(test):
-        return None
-    if is_list(train.type):
-        kind = np.dtype(str(value_type(train)))
-        keys = np.concatenate([_sketches(chunk) for chunk in test.chunks])
-        candidates, train = _rows_sketched_as(train, keys)
-        train, test = (
-            pa.chunked_array([_as_bytes(c, kind) for c in each.chunks], pa.large_binary())
-            for each in (train, test)
-        )
-    else:
-        matches = pc.is_in(train, value_set=test.combine_chunks(), skip_nulls=True)
-        candidates, train = _true_rows(matches), train.filter(matches)
-    if not len(train):
-        return None
-    places = pc.index_in(test, value_set=train.combine_chunks(), skip_nulls=True)
-    rows = _true_rows(places.is_valid())
-    return Hits(int(rows[0]), int(candidates[places[int(rows[0])].as_py()]), len(rows)) if len(rows) else None
-
-
-def _rows_sketched_as(column: pa.ChunkedArray, keys: Numbers) -> tuple[Numbers, pa.ChunkedArray]:
-    """A sieve: every row that equals one behind the keys passes, and few others do."""
-    bits = max(16, int(len(keys) * 64).bit_length())
-    sieve = np.zeros(1 << min(bits, 26), dtype=bool)
-    shift = np.uint64(64 - min(bits, 26))
-    sieve[keys >> shift] = True
-    rows, chunks = [], []
-    for start, chunk in _numbered(column.chunks):
-        passing = sieve[_sketches(chunk) >> shift]
-        rows.append(start + np.flatnonzero(passing))
-        mask = pa.Array.from_buffers(
-            pa.bool_(), len(chunk), [None, pa.py_buffer(np.packbits(passing, bitorder="little"))]
-        )
-        chunks.append(chunk.filter(mask))
-    return np.concatenate(rows), pa.chunked_array(chunks, column.type)
-
-
-def _sketches(chunk: pa.Array) -> Numbers:
-    """A hash of each row's length and of a few of its tokens, spread out to get past a shared prompt."""
-    ends, values = _flat(chunk)
-    lengths = np.diff(ends, prepend=0)
-    sketch = lengths.astype(np.uint64)
-    for offset in (
-        (np.minimum(lengths - 1, 2), np.minimum(lengths - 1, 6), lengths // 2) if len(values) else ()
-    ):
-        tokens = values.take(ends - lengths + offset, mode="clip").astype(np.uint64)
-        sketch = (sketch + tokens) * np.uint64(0x9E3779B97F4A7C15)
-    return np.where(lengths > 0, sketch, np.uint64(0))
-
-
-def _as_bytes(chunk: pa.Array, kind: Any) -> pa.Array:
-    ends, values = _flat(chunk)
-    values = np.ascontiguousarray(values, dtype=kind)
-    offsets = np.concatenate([[0], ends]).astype(np.int64) * values.itemsize
-    return pa.Array.from_buffers(
-        pa.large_binary(), len(chunk), [None, pa.py_buffer(offsets), pa.py_buffer(values)]
-    )
-
-
-def _numbered(chunks: Iterable[pa.Array]) -> Iterator[tuple[int, pa.Array]]:
+def numbered(chunks: Iterable[pa.Array]) -> Iterator[tuple[int, pa.Array]]:
     start = 0
     for chunk in chunks:
         yield start, chunk
@@ -178,7 +115,7 @@ def _numbered(chunks: Iterable[pa.Array]) -> Iterator[tuple[int, pa.Array]]:
 
 def _hits(column: pa.ChunkedArray, suspects: Callable[[pa.Array], _Suspects | None]) -> Hits | None:
     first, count = None, 0
-    for start, chunk in _numbered(column.chunks):
+    for start, chunk in numbered(column.chunks):
         found = suspects(chunk)
         if found is not None and len(found[0]):
             first = first or (start + int(found[0][0]), int(found[1][0]))
@@ -191,10 +128,10 @@ def _may_miss(array: pa.Array) -> bool:
 
 
 def _missing(array: pa.Array) -> Numbers:
-    return _true_rows(array.is_null(nan_is_null=True))
+    return true_rows(array.is_null(nan_is_null=True))
 
 
-def _true_rows(mask: pa.Array | pa.ChunkedArray) -> Numbers:
+def true_rows(mask: pa.Array | pa.ChunkedArray) -> Numbers:
     # pyarrow's own `to_numpy` imports pandas, which takes longer than the whole check.
     mask = mask.combine_chunks() if isinstance(mask, pa.ChunkedArray) else mask
     bits = np.unpackbits(np.frombuffer(mask.buffers()[1] or b"", np.uint8), bitorder="little")
@@ -206,21 +143,32 @@ def _offsets(chunk: pa.Array) -> Numbers:
     return np.frombuffer(chunk.buffers()[1], kind, len(chunk) + 1, chunk.offset * np.dtype(kind).itemsize)
 
 
-def _ends(chunk: pa.Array) -> Numbers:
+def ends_of(chunk: pa.Array) -> Numbers:
     """Where each row ends among the flattened values."""
     if not is_list(chunk.type) or not len(chunk):
         return np.arange(1, len(chunk) + 1)
     if chunk.null_count or pa.types.is_fixed_size_list(chunk.type):
-        return np.cumsum(_flat(chunk.value_lengths())[1], dtype=np.int64)
+        return np.cumsum(values_of(chunk.value_lengths()), dtype=np.int64)
     offsets = _offsets(chunk)
-    return np.asarray(offsets[1:] - offsets[0])
+    return offsets[1:] - offsets[0] if offsets[0] else offsets[1:]
 
 
-def _flat(chunk: pa.Array) -> tuple[Numbers, Numbers]:
-    values = chunk.flatten() if is_list(chunk.type) else chunk
+def lengths_of(ends: Numbers) -> Numbers:
+    lengths = ends.copy()
+    lengths[1:] -= ends[:-1]
+    return lengths
+
+
+def values_of(chunk: pa.Array) -> Numbers:
+    """The integers of a chunk, with its lists laid end to end and 0 for a null."""
+    values = chunk
+    if pa.types.is_list(chunk.type) and len(chunk) and not chunk.null_count:
+        offsets = _offsets(chunk)
+        values = chunk.values[int(offsets[0]) : int(offsets[-1])]
+    elif is_list(chunk.type):
+        values = chunk.flatten()
     values = values.fill_null(0) if values.null_count else values
     kind = np.dtype(str(values.type))
-    data = values.buffers()[1] if len(values) else b""
-    return _ends(chunk), np.frombuffer(
-        data, kind, len(values), values.offset * kind.itemsize if len(values) else 0
-    )
+    if not len(values):
+        return np.empty(0, kind)
+    return np.frombuffer(values.buffers()[1], kind, len(values), values.offset * kind.itemsize)

@@ -28,12 +28,12 @@ def rows_in_both_splits(subject: Subject) -> Reports:
             # Which rows a split or a selection takes is not known.
             if train.data.narrowed_by or test.data.narrowed_by:
                 continue
-            from greenflag.preflight.data import scans
+            from greenflag.preflight.data import overlap, scans
 
             seen, held_out = train.data.origin.column(ours), test.data.origin.column(theirs)
             are_tokens = scans.holds_token_lists(seen) and scans.holds_token_lists(held_out)
             are_texts = seen.type == held_out.type and str(seen.type).endswith("string")
-            if (are_tokens or are_texts) and (hits := scans.shared_rows(seen, held_out)):
+            if (are_tokens or are_texts) and (hits := overlap.shared_rows(seen, held_out)):
                 yield warning(
                     test.span,
                     f"{hits.count:,} of the {len(held_out):,} evaluation rows "
