@@ -14,6 +14,20 @@ import pytest
 
 from support import program
 
+# One request at a time: moto tests If-None-Match and then writes, with no lock between the two.
+MOTO = """
+import sys, threading
+from moto.server import DomainDispatcherApplication, create_backend_app, run_simple
+
+app, lock = DomainDispatcherApplication(create_backend_app), threading.Lock()
+
+def in_turn(environ, start_response):
+    with lock:
+        return list(app(environ, start_response))
+
+run_simple("127.0.0.1", int(sys.argv[1]), in_turn, threaded=True)
+"""
+
 
 def free_port():
     with socket.socket() as probe:
@@ -47,7 +61,7 @@ def serving(command_for, health_path, env=None):
 
 def moto():
     return serving(
-        lambda port: [sys.executable, "-m", "moto.server", "-H", "127.0.0.1", "-p", str(port)],
+        lambda port: [sys.executable, "-c", MOTO, str(port)],
         "/moto-api/data.json",
     )
 

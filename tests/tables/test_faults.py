@@ -150,6 +150,7 @@ def test_a_full_disk_is_explained_and_loses_nothing(tmp_path, monkeypatch, own_f
     assert 3 < failures < 12
 
 
+@pytest.mark.timeout(900)
 def test_kill_9_at_any_step_leaves_old_or_new(anywhere):
     outcomes = set()
     for nth in itertools.count():

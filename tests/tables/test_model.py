@@ -283,6 +283,7 @@ TINY = {
 }
 
 
+@pytest.mark.timeout(900)
 @pytest.mark.parametrize("limits", [{"MERGE_AT": 3}, TINY], ids=["merging", "tiny"])
 def test_random_histories_match_the_model(limits, monkeypatch):
     monkeypatch.setattr("os.fsync", lambda descriptor: None)

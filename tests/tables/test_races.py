@@ -9,10 +9,8 @@ from support.tables import KINDS, create_at_once, in_environment, processes, rac
 
 
 @pytest.mark.timeout(900)
-def test_racing_writers_lose_nothing_while_readers_compact_and_clean_run(anywhere, request):
-    # moto spends most of a test's time on each request.
-    commits = 3 if "moto" in request.node.name else len(KINDS) + 1
-    race(anywhere, workers=8, commits=commits)
+def test_racing_writers_lose_nothing_while_readers_compact_and_clean_run(anywhere):
+    race(anywhere, workers=8, commits=len(KINDS) + 1)
 
 
 def test_threads_that_append_the_same_row_from_the_same_version_all_land(table):
