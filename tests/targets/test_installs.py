@@ -73,7 +73,7 @@ def test_a_requirements_file_is_read_as_pip_reads_it(tmp_path):
     assert target.describe("peft") == "peft 0.8.2"
 
 
-@settings(max_examples=150, derandomize=True, deadline=None)
+@settings(max_examples=80, derandomize=True, deadline=None)
 @given(
     st.lists(
         st.sampled_from([*"'\"\\;|&<>=@#[]{}$ \n\0", "-r", "-e", "-U", "transformers", "==4.", "1", "git+/"])

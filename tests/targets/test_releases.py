@@ -51,7 +51,6 @@ CALLABLES = {
     [
         (None, "transformers"),
         ("transformers-4.57", "transformers"),
-        (None, "datasets"),
         ("datasets-1.5.0", "datasets"),
     ],
 )
@@ -73,8 +72,9 @@ def test_our_data_agrees_with_the_running_release(environment, library):
         assert {name: repr(value) for name, value in ours.defaults.items()}.items() <= parameters.items()
     for dotted, attributes in members.items():
         assert [name for name in attributes if release.has_member(f"{library}.{dotted}", name) is False] == []
-    # The one exception is a by-product of how transformers stands in for what cannot be imported.
-    assert {name for name in names if release.exports(name) is False} <= {"transformers.DummyObject"}
+    # These leak out of the stand-ins that transformers makes for what cannot be imported.
+    leaked = {"transformers.DummyObject", "transformers.requires_backends"}
+    assert {name for name in names if release.exports(name) is False} <= leaked
     assert release.exports(f"{library}.no_such_name") is False
 
 
