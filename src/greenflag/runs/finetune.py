@@ -52,6 +52,8 @@ class _Source:
 def finetune(recipe: Recipe, settings: dict[str, Any], output: Path | None) -> Run:
     """`settings` are the keywords of a Job that say where it runs."""
     job = Job(_script(), **settings)
+    # By default torch's threads spin while they wait, which is several times slower on a machine in use.
+    job = job.replace(env={"OMP_WAIT_POLICY": os.environ.get("OMP_WAIT_POLICY", "PASSIVE"), **job.env})
     _require_ready(recipe, job, output)
     sources = _open_sources(recipe)
     train = choose_columns(sources["train"].rows, recipe.data, recipe.text, recipe.label)

@@ -157,7 +157,9 @@ def main() -> None:
     }
     with open(os.path.join(os.environ["SM_CHANNEL_TRAIN"], "dataset_info.json"), encoding="utf-8") as file:
         labels = json.load(file)["features"]["label"]["names"]
+    transformers.logging.set_verbosity_error()  # It would warn that the new head is untrained.
     model, tokenizer, max_length = load_model(options.model, labels)
+    transformers.logging.disable_progress_bar()  # for every save and load from here on
     pad = transformers.DataCollatorWithPadding(tokenizer)
     with tempfile.TemporaryDirectory() as scratch:
         data = {
