@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, BinaryIO
 
 import pyarrow as pa
 
+from greenflag.formats.copies import cached_copy
 from greenflag.formats.portable import write_portable
 from greenflag.formats.rows import Rows
 from greenflag.progress import progress
@@ -89,22 +90,10 @@ def export(
 
 def cached_export(source: Table | Mapping[str, Table]) -> Path:
     """A portable folder in the cache, written once for each version."""
-    from filelock import FileLock
-
-    from greenflag.cache import cache_dir
-    from greenflag.formats.copies import _discard, _is_whole, _remove_unused
-
     splits = _splits(source)
     identity = json.dumps([(name, table.table_id, table.commit_id) for name, table in splits.items()])
     key = hashlib.sha256(identity.encode()).hexdigest()[:24]
-    copy = cache_dir("portable") / key
-    with FileLock(f"{copy}.lock"):
-        if not _is_whole(copy):
-            _discard(copy)
-            write_portable({name: rows_of(table) for name, table in splits.items()}, copy)
-        copy.touch()
-    _remove_unused(copy.parent)
-    return copy
+    return cached_copy(key, lambda: {name: rows_of(table) for name, table in splits.items()})
 
 
 def _splits(source: Table | Mapping[str, Table]) -> Mapping[str, Table]:
