@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import json
 import os
-import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path, PurePath
@@ -15,7 +14,7 @@ import msgspec
 
 from greenflag.errors import InvalidJob
 from greenflag.jobs.arguments import override
-from greenflag.jobs.estimator import job_from_estimator
+from greenflag.jobs.estimator import job_from_estimator, unquoted
 from greenflag.jobs.job import Job, locate
 from greenflag.preflight.output import place
 from greenflag.preflight.reading.program import Program
@@ -148,7 +147,7 @@ def described_job(launch: Launch) -> Job:
             "The estimator's source_dir is computed at run time.", help="name its script instead"
         )
     estimator.hyperparameters = {
-        key: _unquoted(_known(value)) if launch.sdk == 2 else _known(value)
+        key: unquoted(_known(value)) if launch.sdk == 2 else _known(value)
         for key, value in launch.hyperparameters.items()
         if is_known(value)
     }
@@ -163,12 +162,6 @@ def described_job(launch: Launch) -> Job:
     if not job.script.is_file() and job.script not in launch.program.written_files:
         raise InvalidJob(f"The estimator's script, {job.script}, does not exist.", help="correct entry_point")
     return _with_image(_overridden(job, outer), is_pytorch=not call.get("tensorflow_version"))
-
-
-def _unquoted(value: Any) -> Any:
-    """Quotes around a value are there for the launcher's shell, and `run` has none."""
-    is_quoted = isinstance(value, str) and re.fullmatch(r"'[^']*'|\"[^\"\\$`]*\"", value)
-    return value[1:-1] if is_quoted else value
 
 
 def _overridden(job: Job, outer: Job) -> Job:

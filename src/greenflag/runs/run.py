@@ -19,6 +19,7 @@ from greenflag.jobs.settings import suggest
 from greenflag.runs.record import ENDED, known_folders, read_record
 from greenflag.runtime.launcher import update_record
 from greenflag.runtime.spec import PRIVATE_FOLDER, SPEC_FILE, SPEC_VARIABLE
+from greenflag.storage.errors import Unreachable
 
 if TYPE_CHECKING:
     from greenflag.runs.remote import Remote
@@ -171,7 +172,7 @@ class Run:
         try:
             self._remote.update()
             self._updated_at = time.monotonic()
-        except GreenflagError:
+        except Unreachable:
             if self._updated_at is None or time.monotonic() - self._updated_at > PATIENCE_SECONDS:
                 raise
         age = time.monotonic() - self._opened_at
