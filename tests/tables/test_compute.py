@@ -116,7 +116,9 @@ def test_a_class_is_built_once(table):
         ({"outputs": ["text"]}, "both an input and an output"),
         ({"inputs": ["txt"]}, "did you mean 'text'"),
         ({"batch_size": 0}, "batch_size"),
-        ({"engine": "ray"}, "no Ray engine"),
+        ({"workers": 2}, "settings of Ray"),
+        ({"engine": "ray", "workers": 0}, "workers is 0"),
+        ({"engine": "ray", "gpus_per_worker": 1.5}, "gpus_per_worker is 1.5"),
     ],
 )
 def test_a_wrong_computation_commits_nothing(table, options, words):

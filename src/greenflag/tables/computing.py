@@ -47,10 +47,10 @@ def compute(
     revision: object,
     batch_size: int,
     engine: str,
+    workers: int | None,
+    gpus_per_worker: float,
 ) -> Snapshot:
-    if engine != "local":
-        known = "This release has no Ray engine" if engine == "ray" else f"There is no engine {engine!r}"
-        raise TableError(f"{known}. Nothing was computed.", help='pass engine="local"')
+    _require_engine(engine, workers, gpus_per_worker)
     if not callable(fn):
         raise TableError(f"fn is {fn!r:.60}, which cannot be called.", help="pass a function of one batch")
     if not isinstance(batch_size, int) or batch_size < 1:
@@ -59,8 +59,25 @@ def compute(
     rows = computation.rows()
     if not len(rows):
         return computation.adopt()
+    if engine == "ray":
+        from greenflag.tables.ray_engine import compute_on_ray
+
+        return compute_on_ray(computation, fn, workers, gpus_per_worker)
     with progress(f"Computing {', '.join(computation.stale)}", len(rows)) as advance:
         return computation.run(fn() if isinstance(fn, type) else fn, rows, advance)
+
+
+def _require_engine(engine: str, workers: int | None, gpus: float) -> None:
+    if engine not in ("local", "ray"):
+        raise TableError(
+            f"There is no engine {engine!r}. Nothing was computed.", help='pass "local" or "ray"'
+        )
+    if engine == "local" and (workers is not None or gpus):
+        raise TableError("workers and gpus_per_worker are settings of Ray.", help='pass engine="ray"')
+    if workers is not None and (not isinstance(workers, int) or workers < 1):
+        raise TableError(f"workers is {workers!r}.", help="pass a whole number, 1 or more")
+    if not isinstance(gpus, int | float) or not (0 <= gpus < 1 or (gpus > 0 and gpus % 1 == 0)):
+        raise TableError(f"gpus_per_worker is {gpus!r}.", help="pass a whole number, or a fraction below 1")
 
 
 @dataclass
@@ -125,11 +142,12 @@ class Computation:
                 )
         return self._commit([]) if new else base.latest()
 
-    def run(self, fn: Function, rows: RowSet, advance: Advance) -> Snapshot:
+    def run(self, fn: Function, rows: RowSet, advance: Advance, first_commit_after: float = 0) -> Snapshot:
         """Commit soon at first and then ever less often, so that a crash loses a small share of the work."""
         done: list[_Result] = []
         size = 0
-        began = due = time.monotonic()
+        began = time.monotonic()
+        due = began + first_commit_after
         try:
             for part, batch in self._batches(rows):
                 done.append(self._result(part, fn(batch)))

@@ -118,12 +118,17 @@ class Table:
         revision: str | int | None = None,
         batch_size: int = 1000,
         engine: str = "local",
+        *,
+        workers: int | None = None,
+        gpus_per_worker: float = 0,
     ) -> Table:
         """Call `fn` on batches of the stale rows, as a batched `Dataset.map` would, committing as it goes.
 
         A change to `fn` is not noticed: pass a new `revision` to compute everything again.
+        `engine="ray"` spreads the batches over `workers` Ray actors: by default, as many as fit the cluster.
         """
-        return Table(computing.compute(self, fn, inputs, outputs, revision, batch_size, engine))
+        pool = (engine, workers, gpus_per_worker)
+        return Table(computing.compute(self, fn, inputs, outputs, revision, batch_size, *pool))
 
     def stale(self, column: str) -> list[int]:
         """The rows that are unfilled, or whose inputs changed since they were computed."""

@@ -1,0 +1,180 @@
+"""The Ray job: takes in the data, has Ray Train run the nodes, and prints their logs."""
+
+from __future__ import annotations
+
+import io
+import json
+import os
+import shutil
+import signal
+import sys
+import tarfile
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any
+
+import ray
+
+from .contract import ERROR_PREFIX, JOURNAL, SETTINGS_FILE, chunk_name, depot_name
+from .depot import Depot
+from .worker import HERE, POLL_SECONDS, run_node
+
+MAX_RESTARTS = 3
+UPLOAD_PATIENCE_SECONDS = 600
+SECONDS_BETWEEN_NOTICES = 60
+
+stopping = threading.Event()
+
+
+class Refusal(Exception):
+    """Its text is the run's failure."""
+
+
+def main() -> int:
+    settings = json.loads((HERE / SETTINGS_FILE).read_text(encoding="utf-8"))
+    ray.init(log_to_driver=False, logging_level="error")
+    signal.signal(signal.SIGTERM, lambda number, frame: stopping.set())
+    home = _make_home(settings)
+    try:
+        resources = _resources(settings)
+        if settings["has_upload"]:
+            _receive(settings["submission"], home)
+        return _train(settings, home, resources)
+    except (Refusal, OSError) as error:
+        _print(f"{ERROR_PREFIX}{error}")
+        return 1
+    finally:
+        for leftover in ("data", "ray-train"):
+            shutil.rmtree(home / leftover, ignore_errors=True)
+
+
+def _make_home(settings: dict[str, Any]) -> Path:
+    """On a cluster, the dashboard serves it to the launching machine through a link among the logs."""
+    if "scratch" in settings:
+        home = Path(settings["scratch"])
+    else:
+        session = Path(ray._private.worker.global_worker.node.get_session_dir_path())
+        home = session / depot_name(settings["submission"])
+        home.mkdir()
+        (session / "logs" / home.name).symlink_to(home)
+    (home / JOURNAL).write_text(json.dumps({"home": str(home)}) + "\n")
+    return home
+
+
+def _resources(settings: dict[str, Any]) -> dict[str, float]:
+    """What each node of the job reserves."""
+    processes, nodes = settings["processes"], settings["nodes"]
+    machines = [node["Resources"] for node in ray.nodes() if node["Alive"]]
+    gpus = int(max(each.get("GPU", 0) for each in machines))
+    is_local = "scratch" in settings
+    if 0 < gpus < processes * (nodes if is_local else 1):
+        raise Refusal(
+            f"Each of its processes needs a GPU, and no node has more than {gpus}.\nhelp: lower `processes`"
+        )
+    cpus = int(max(each.get("CPU", 0) for each in machines if not gpus or each.get("GPU", 0) >= processes))
+    wanted = {"CPU": cpus // nodes if is_local else min(processes, cpus if gpus else cpus or processes)}
+    return {**wanted, "GPU": processes} if gpus else dict(wanted)
+
+
+def _receive(submission: str, home: Path) -> None:
+    with tarfile.open(fileobj=_Chunks(submission), mode="r|", bufsize=1 << 20) as archive:
+        for member in archive:
+            path = home / member.name
+            path.parent.mkdir(parents=True, exist_ok=True)
+            with path.open("wb") as file:
+                shutil.copyfileobj(archive.extractfile(member) or io.BytesIO(), file, 1 << 20)
+
+
+class _Chunks(io.RawIOBase):
+    """The upload as a stream. Deleting each chunk frees the head's memory, and lets the next one be sent."""
+
+    def __init__(self, submission: str) -> None:
+        self._submission = submission
+        self._number = 0
+        self._chunk = io.BytesIO()
+
+    def read(self, size: int = -1) -> bytes:
+        from ray.experimental import internal_kv
+
+        if data := self._chunk.read(size):
+            return data
+        key = f"gcs://{chunk_name(self._submission, self._number)}"
+        deadline = time.monotonic() + UPLOAD_PATIENCE_SECONDS
+        while (chunk := internal_kv._internal_kv_get(key)) is None:
+            if stopping.wait(POLL_SECONDS) or time.monotonic() > deadline:
+                raise Refusal(
+                    "The upload of its data was cut short.\nhelp: `greenflag resume` sends it again"
+                )
+        internal_kv._internal_kv_del(key)
+        self._number, self._chunk = self._number + 1, io.BytesIO(chunk)
+        return self._chunk.read(size)
+
+
+def _train(settings: dict[str, Any], home: Path, resources: dict[str, float]) -> int:
+    from ray import train
+    from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer
+    from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+
+    nodes = settings["nodes"]
+    beside_us = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
+    actor = ray.remote(num_cpus=0, max_concurrency=2 * nodes + 2, scheduling_strategy=beside_us)(Depot)
+    depot = actor.remote(str(home), settings.get("results", str(home)))
+    # No back end: torchrun forms the process group, as it does on every other platform.
+    trainer = DataParallelTrainer(
+        run_node,
+        train_loop_config={"settings": settings, "depot": depot},
+        scaling_config=train.ScalingConfig(
+            num_workers=nodes,
+            use_gpu="GPU" in resources,
+            resources_per_worker=resources,
+            placement_strategy="SPREAD",
+        ),
+        run_config=train.RunConfig(
+            name=settings["submission"],
+            storage_path=str(home / "ray-train"),
+            failure_config=train.FailureConfig(max_failures=MAX_RESTARTS),
+        ),
+    )
+    fitting = ThreadPoolExecutor(1).submit(trainer.fit)
+    attempts, notice_at = 0, time.monotonic() + SECONDS_BETWEEN_NOTICES
+    while True:
+        has_ended = fitting.done()
+        if is_stopping := stopping.is_set():
+            ray.get(depot.stop.remote())
+        news = ray.get(depot.news.remote())
+        if news["attempts"] > max(attempts, 1):
+            _print("greenflag: a worker was lost, so Ray Train is starting the job again.")
+        attempts = news["attempts"]
+        _print(*news["lines"])
+        if has_ended or (is_stopping and not attempts):
+            break
+        if not attempts and time.monotonic() > notice_at:
+            notice_at += SECONDS_BETWEEN_NOTICES
+            _print(_waiting(nodes, resources))
+        time.sleep(POLL_SECONDS)
+    if has_ended and (error := fitting.exception()):
+        raise Refusal(
+            f"Ray Train gave up: {str(error).strip()[-1000:]}\n"
+            "help: `greenflag resume` continues from the newest checkpoint"
+        )
+    return 0 if news["outcomes"] == ["succeeded"] * nodes else 1
+
+
+def _waiting(nodes: int, resources: dict[str, float]) -> str:
+    free, total = ray.available_resources(), ray.cluster_resources()
+    wanted = " and ".join(f"{count:g} {name}" for name, count in resources.items())
+    state = ", ".join(f"{free.get(name, 0):g} of {total.get(name, 0):g} {name}" for name in resources)
+    return f"greenflag: waiting for {nodes} x {wanted}. Free on the cluster: {state}."
+
+
+def _print(*lines: str) -> None:
+    sys.stdout.buffer.write("".join(f"{line}\n" for line in lines).encode("utf-8", "replace"))
+    sys.stdout.buffer.flush()
+
+
+if __name__ == "__main__":
+    code = main()
+    ray.shutdown()
+    os._exit(code)  # Ray Train may still be waiting for room, in a thread.

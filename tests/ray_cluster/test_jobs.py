@@ -1,0 +1,172 @@
+"""`--on ray`, on a real cluster and on a Ray of the job's own."""
+
+import json
+import os
+import random
+import zipfile
+from pathlib import Path
+
+import psutil
+import pytest
+
+import greenflag
+from greenflag.backends.ray import transfers
+from support import cli
+from support.jobs import TRAINER, eventually, is_running, log_of, start, write
+
+pytestmark = [pytest.mark.xdist_group("ray"), pytest.mark.timeout(900)]
+
+SECRET = "s3cr3t-$HOME-${PATH}-value"
+
+
+def on(cluster, source, **settings):
+    return start(source, on="ray", ray={"address": cluster.url}, **settings)
+
+
+def wait_for_line(run, text):
+    eventually(lambda: text in log_of(run) or run.status not in ("queued", "running"), 600)
+    assert text in log_of(run), run.failure
+
+
+def write_wheel(folder):
+    folder.mkdir(parents=True)
+    with zipfile.ZipFile(folder / "extra_for_job-1-py3-none-any.whl", "w") as wheel:
+        wheel.writestr("extra_for_job.py", "VALUE = 42")
+        info = "extra_for_job-1.dist-info"
+        wheel.writestr(f"{info}/METADATA", "Metadata-Version: 2.1\nName: extra-for-job\nVersion: 1\n")
+        wheel.writestr(f"{info}/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n")
+        wheel.writestr(f"{info}/RECORD", "")
+
+
+def test_a_job_needs_nothing_of_the_laptop_and_leaves_nothing_on_the_cluster(cluster, s3, monkeypatch):
+    monkeypatch.setenv("MY_SECRET", SECRET)
+    monkeypatch.setattr(transfers, "CHUNK_BYTES", 1 << 20)  # More chunks than may wait on the head.
+    content = random.Random(0).randbytes(9 << 20)
+    write("data/deep/ü b.txt", "hello").with_name("big.bin").write_bytes(content)
+    s3.client.put_object(Bucket=s3.name, Key="notes/a.txt", Body=b"from s3")
+    write_wheel(Path("job/wheels"))
+    write("job/requirements.txt", "--no-index\n--find-links wheels\nextra-for-job\n")
+    script = """
+        import argparse, json, os, pathlib, shutil, extra_for_job
+        parser = argparse.ArgumentParser()
+        parser.add_argument("--name")
+        env = {name: pathlib.Path(path) for name, path in os.environ.items()}
+        shutil.copytree(env["SM_CHANNEL_TRAIN"], env["SM_MODEL_DIR"], dirs_exist_ok=True)
+        (env["SM_OUTPUT_DATA_DIR"] / "empty").touch()
+        print("the secret is", os.environ["MY_SECRET"])
+        print(json.dumps([
+            parser.parse_args().name, extra_for_job.VALUE, os.environ["MY_SECRET"][::-1],
+            (env["SM_CHANNEL_NOTES"] / "a.txt").read_text(), (env["SM_CHANNEL_ONE"] / "one.csv").read_text(),
+        ]))
+    """
+    data = {"train": "data", "notes": f"{s3.url}/notes", "one": write("one.csv", "a,b")}
+    run = on(cluster, script, args={"name": "it's $5; `x`"}, data=data, secrets=["MY_SECRET"])
+    Path("data").rename("moved")
+    assert run.wait(600).status == "succeeded", log_of(run) + str(run.failure)
+
+    *_, secret, result = run.logs()
+    assert secret == "the secret is ***"
+    assert json.loads(result) == ["it's $5; `x`", 42, SECRET[::-1], "from s3", "a,b"]
+    assert (run.model_dir / "deep/big.bin").read_bytes() == content
+    assert (run.model_dir / "deep/ü b.txt").read_text() == "hello"
+    assert (run.folder / "output/empty").read_bytes() == b""
+    assert not [path for path in run.folder.rglob("*") if path.is_file() and b"s3cr3t" in path.read_bytes()]
+    with pytest.raises(ModuleNotFoundError):
+        import extra_for_job  # noqa: F401
+    eventually(lambda: not list(Path(cluster.session).glob(f"greenflag-{run.name}")), 300)
+
+
+def test_a_trainer_outlives_its_node_and_a_stop(cluster):
+    """It waits after the save at step 2 until its worker is lost, and after step 4 until it is stopped."""
+    script = TRAINER + (
+        "import time, transformers\n"
+        "class Wait(transformers.TrainerCallback):\n"
+        "    def on_train_begin(self, args, state, control, **_):\n"
+        "        self.first = state.global_step\n"
+        "    def on_step_begin(self, args, state, control, **_):\n"
+        "        if state.global_step == self.first + 2 < 6:\n"
+        "            print('waiting after', state.global_step, 'in', os.getpid())\n"
+        "            time.sleep(900)\n"
+        "mine = trainer([Wait()], max_steps=6, save_steps=2, save_total_limit=1, disable_tqdm=True)\n"
+        "mine.train()\n"
+        "mine.save_model(os.environ['SM_MODEL_DIR'])\n"
+    )
+    run = on(cluster, script)
+    wait_for_line(run, "waiting after 2")
+    kept = Path(cluster.session, f"greenflag-{run.name}", "checkpoints", "checkpoint-2")
+    manifest = eventually(lambda: next(kept.glob("greenflag-checkpoint.json"), None))
+    eventually(lambda: all((kept / name).exists() for name in json.loads(manifest.read_text())["files"]))
+    first = psutil.Process(int(log_of(run).rpartition("waiting after 2 in ")[2].split()[0]))
+    scratch = Path(first.cwd()).parents[1]
+    next(each for each in first.parents() if each.cmdline()[0].startswith("ray::")).kill()
+    eventually(lambda: not is_running(first.pid) and not scratch.exists())
+
+    wait_for_line(run, "waiting after 4")
+    assert "a worker was lost" in log_of(run) and "continuing from checkpoint-2" in log_of(run)
+    run.stop()
+    assert run.status == "stopped"
+    assert os.listdir(run.folder / "checkpoints") == ["checkpoint-4"]
+
+    assert run.resume().wait(600).status == "succeeded", log_of(run)
+    assert "continuing from checkpoint-4" in log_of(run)
+    assert [event["step"] for event in run.metrics() if "loss" in event] == [1, 2, 3, 4, 5, 6]
+    assert os.listdir(run.folder / "checkpoints") == ["checkpoint-6"]
+    assert (run.model_dir / "model.safetensors").exists()
+
+
+def test_two_nodes_form_one_group_and_the_rank_that_fails_is_named(cluster):
+    script = """
+        import os, pathlib, torch, torch.distributed as ranks
+        ranks.init_process_group("gloo")
+        total = torch.tensor([ranks.get_rank() + 1])
+        ranks.all_reduce(total)
+        output = pathlib.Path(os.environ["SM_OUTPUT_DATA_DIR"])
+        (output / os.environ["TEST_NODE"]).write_text(str(total.item()))
+        (output / "both").write_text(os.environ["RANK"])
+        ranks.barrier()
+        if ranks.get_rank() == 1:
+            raise ValueError("a bad batch")
+        ranks.barrier()
+    """
+    run = on(cluster, script, nodes=2, env={"GLOO_SOCKET_IFNAME": "lo"}).wait(600)
+    assert run.status == "failed"
+    assert "ValueError: a bad batch" in run.failure
+    assert "[algo-2] " in log_of(run) and "a worker was lost" not in log_of(run)
+    written = {path.name: path.read_text() for path in (run.folder / "output").iterdir()}
+    assert written == {"head": "3", "second": "3", "both": "0"}
+
+
+def test_a_local_ray_outlives_a_detached_launch_and_ends_with_the_job(tmp_path):
+    pytest.importorskip("ray")
+    script = """
+        import os, pathlib, time
+        print("running in", os.getpid())
+        data = pathlib.Path(os.environ["SM_CHANNEL_TRAIN"])
+        while not (data / "go").exists():
+            time.sleep(0.1)
+        pathlib.Path(os.environ["SM_MODEL_DIR"], "weights").write_text("done")
+    """
+    write("job/train.py", script)
+    write("data/rows.txt", "")
+    words = ["--on", "ray", "--data", "train=data", "--output", "out", "--detach", "--skip-check"]
+    launch = cli("run", "job/train.py", *words)
+    assert launch.returncode == 0, launch.stderr
+    run = greenflag.open_run("out")
+    try:
+        wait_for_line(run, "running in")
+        assert run.status == "running"
+        parents = psutil.Process(int(log_of(run).split()[-1])).parents()
+        keeper = next(each for each in parents if "greenflag.backends.ray.keeper" in each.cmdline())
+        family = [keeper, *keeper.children(recursive=True)]
+        listening = {
+            each.laddr.ip
+            for process in family
+            for each in process.net_connections()
+            if each.status == "LISTEN"
+        }
+    finally:
+        write("data/go", "")
+    eventually(lambda: not any(is_running(each.pid) for each in family), 300)  # with nobody asking
+    assert run.wait(60).status == "succeeded", log_of(run)
+    assert (run.model_dir / "weights").read_text() == "done"
+    assert listening <= {"127.0.0.1", "::ffff:127.0.0.1"}
