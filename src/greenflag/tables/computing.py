@@ -233,7 +233,7 @@ class Computation:
         values = pa.chunked_array(chunks, field_of(feature).type)
         wanted = rows & self.stale[name]
         if len(wanted) < len(rows):
-            values = unsliced(values).filter(wanted.contains(rows.ids()))
+            values = unsliced(values).filter(pa.array(wanted.contains(rows.ids())))
         retypes = held is not None and not compatible(feature, held.feature)
         pieces = stage_column(staging, values, wanted)
         return Fill(name=name, feature=feature, rows=wanted, pieces=pieces, overwrites=True, retypes=retypes)
