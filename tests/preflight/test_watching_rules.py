@@ -167,7 +167,8 @@ def test_a_model_with_its_own_code_asks(tmp_path, architecture, keywords, expect
 @pytest.mark.parametrize(
     ("line", "expected"),
     [
-        ("AutoModel.from_pretrained('org/name')", ["error"]),
+        ("AutoModel.from_pretrained('org/name')", []),
+        ("AutoModel.from_pretrained('org/name', revision='v2')", ["error"]),
         ("AutoModel.from_pretrained('/kaggle/input/model')", []),
         ("AutoModel.from_pretrained('../input/model')", []),
         ("AutoModel.from_pretrained(os.environ['SM_CHANNEL_MODEL'])", []),

@@ -20,6 +20,7 @@ _FROM_HUB = {
     "evaluate.load": ("path", 0),
     "huggingface_hub.*_download": ("repo_id", 0),
 }
+_LOADS_A_MODEL = ("*.from_pretrained", "transformers.pipeline", "sentence_transformers.SentenceTransformer")
 _FROM_URL = ("requests.get", "urllib.request.url*", "pandas.read_*", "torch.hub.*_url")
 _FILE_FORMATS = re.compile(r"csv|json|parquet|arrow|text|xml|pandas|webdataset|hdf5|\w+folder")
 _HUB_NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?")
@@ -33,13 +34,16 @@ def download_without_internet(subject: Subject) -> Reports:
     This applies to Kaggle with `internet = false`, to an estimator with `enable_network_isolation`, and to
     Kaggle or SageMaker with `HF_HUB_OFFLINE=1`. Those machines start with an empty cache.
 
+    On Kaggle with `internet = false`, `greenflag run` fills that cache with each model that the code names,
+    unless the code asks for a `revision` or a cache of its own.
+
     Bad:
 
-        AutoModel.from_pretrained("distilbert-base-uncased")
+        load_dataset("imdb")
 
-    Good, with the model's folder sent as a channel:
+    Good, with the data sent as a channel:
 
-        AutoModel.from_pretrained(os.environ["SM_CHANNEL_MODEL"])
+        load_from_disk(os.environ["SM_CHANNEL_TRAIN"])
     """
     if subject.job.platform not in ("kaggle", "sagemaker"):
         return
@@ -49,12 +53,43 @@ def download_without_internet(subject: Subject) -> Reports:
             is_offline = str(call.variable("HF_HUB_OFFLINE")).upper() in ("1", "TRUE", "YES", "ON")
             if is_cut_off or is_offline:
                 cause = "its internet is off" if is_cut_off else "HF_HUB_OFFLINE is set"
-                yield from _from_hub(subject, call, call.get(keyword, position), cause)
+                name = call.get(keyword, position)
+                is_sent = pattern in _LOADS_A_MODEL and _is_sent(subject, call, name)
+                if subject.as_is or not is_sent:
+                    yield from _from_hub(subject, call, name, cause, is_sent)
     if is_cut_off:
         yield from _other_traffic(subject)
 
 
-def _from_hub(subject: Subject, call: Call, name: Any, cause: str) -> Reports:
+def models_to_send(subject: Subject) -> list[str]:
+    """The Hub's models that `run` sends with this job, which are those that the rule lets pass."""
+    named = (
+        (call, call.get(*_FROM_HUB[pattern]))
+        for pattern in _LOADS_A_MODEL
+        for call in subject.program.calls_to(pattern)
+    )
+    return [name for call, name in named if _is_sent(subject, call, name)]
+
+
+def _is_sent(subject: Subject, call: Call, name: Any) -> bool:
+    return (
+        subject.job.platform == "kaggle"
+        and not subject.job.kaggle.internet
+        and isinstance(name, str)
+        and bool(_HUB_NAME.fullmatch(name))
+        and not _is_on_disk(subject, call, name)
+        and call.get("revision") in (None, "main")
+        and not _has_own_cache(call)
+        # This library adds its organisation to a bare name.
+        and ("/" in name or call.method != "SentenceTransformer")
+    )
+
+
+def _has_own_cache(call: Call) -> bool:
+    return call.get("cache_dir") is not None or credentials.is_set(call, *_CACHES) is not False
+
+
+def _from_hub(subject: Subject, call: Call, name: Any, cause: str, is_sent: bool) -> Reports:
     if call.site.catches("ConnectionError") or name is None or isinstance(name, PurePath):
         return
     if not isinstance(name, str):
@@ -64,13 +99,14 @@ def _from_hub(subject: Subject, call: Call, name: Any, cause: str) -> Reports:
         and not _FILE_FORMATS.fullmatch(name)
         and not _is_on_disk(subject, call, name)
     ):
-        if call.get("cache_dir") is not None or credentials.is_set(call, *_CACHES) is not False:
+        if _has_own_cache(call):
             yield unchecked(f"Whether {name} is in the cache that the job names.", call.span)
         else:
             yield (error if call.site.certain else warning)(
                 call.span,
                 f"The job downloads {name} from the Hub, but {cause}.",
                 help="download it first and send its folder as a channel, or let the job reach the Hub",
+                repaired=is_sent,
             )
 
 
