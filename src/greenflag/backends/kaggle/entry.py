@@ -1,0 +1,177 @@
+"""Runs a greenflag job on Kaggle. This file is pushed with one more line, which describes the job."""
+
+import json
+import os
+import shutil
+import signal
+import sys
+import tarfile
+import tempfile
+import traceback
+from typing import IO, Any
+
+INPUT = "/kaggle/input"
+WORKING = "/kaggle/working"
+PLACES = ("model", "output", "checkpoints")
+OUTCOME_FILE = "greenflag-outcome.json"
+PACKED_SUFFIX = ".greenflag.tar"
+PARCEL_START = b"greenflag parcel, format 1: a tar file follows this line\n"
+# Kaggle has refused, or cut short, outputs of over 500 files and deeply nested ones.
+MAX_LOOSE_FILES = 150
+MAX_LOOSE_DEPTH = 4
+
+
+class CannotStart(Exception):
+    pass
+
+
+def main(description: str) -> None:
+    launch = json.loads(description)
+    os.dup2(1, 2)  # Kaggle logs the two streams apart, which would lose their order.
+    say("greenflag: starting {} on Kaggle".format(launch["name"]))
+    scratch = tempfile.mkdtemp(prefix="greenflag-")
+    try:
+        outcome = run(launch, scratch)
+    except CannotStart as error:
+        outcome = fail(str(error))
+    except Exception as error:
+        traceback.print_exc()
+        outcome = fail(f"The job could not be run on Kaggle: {error}")
+    kept = [keep(os.path.join(WORKING, place), scratch) for place in PLACES]
+    shutil.rmtree(scratch, ignore_errors=True)
+    with open(os.path.join(WORKING, OUTCOME_FILE), "w") as file:
+        json.dump({"format_version": 1, "status": outcome["status"], "failure": outcome.get("failure")}, file)
+    # Kaggle may discard the files of a run that exits with an error, and those are what a resume needs.
+    if outcome["status"] != "succeeded" and not any(kept):
+        sys.exit(1)
+
+
+def run(launch: dict[str, Any], scratch: str) -> dict[str, Any]:
+    is_out_of_time = False
+
+    def end_in_time(number: int, frame: Any) -> None:
+        nonlocal is_out_of_time
+        is_out_of_time = True
+        os.kill(os.getpid(), signal.SIGTERM)
+
+    signal.signal(signal.SIGALRM, end_in_time)
+    signal.alarm(launch["seconds"])
+    load_secrets(launch)
+    for parcel in launch["parcels"]:
+        with open(find(parcel), "rb") as file:
+            file.seek(len(PARCEL_START))
+            unpack(file, os.path.join(WORKING if parcel["to"] in PLACES else scratch, parcel["to"]))
+    package, work, wheels, hub = (
+        os.path.join(scratch, name) for name in ("package", "work", "wheels", "hub")
+    )
+    with open(os.path.join(package, "job.json"), "w") as settings:
+        json.dump(launch["settings"], settings)
+    places = {place: os.path.join(WORKING, place) for place in PLACES}
+    for folder in (work, *places.values()):
+        os.makedirs(folder, exist_ok=True)
+    # Offline, the Hub's client looks in its cache at once instead of waiting for a network.
+    env = {} if launch["internet"] else {"HF_HUB_OFFLINE": "1"}
+    if os.path.isdir(hub):
+        env["HF_HUB_CACHE"] = hub
+
+    sys.path.insert(0, os.path.join(package, "runtime", "startup"))
+    from _greenflag_loader import load
+
+    outcome: dict[str, Any] = load("hosted").main(
+        package,
+        work,
+        channels={name: os.path.join(scratch, "data", name) for name in launch["channels"]},
+        places=places,
+        pip_options=[] if launch["internet"] else ["--no-index", "--find-links", wheels],
+        env=env,
+    )
+    signal.alarm(0)
+    if is_out_of_time and outcome["status"] != "succeeded":
+        return fail(launch["out_of_time"])
+    return outcome
+
+
+def load_secrets(launch: dict[str, Any]) -> None:
+    for name in launch["secrets"]:
+        try:
+            from kaggle_secrets import UserSecretsClient
+
+            os.environ[name] = UserSecretsClient().get_secret(name)
+        except Exception as error:
+            raise CannotStart(
+                f"Kaggle did not give this notebook the secret {name} ({type(error).__name__}), and its API "
+                f"cannot attach one.\nhelp: {launch['attach_secrets']}"
+            ) from None
+
+
+def find(parcel: dict[str, Any]) -> str:
+    """Datasets are mounted at <slug> or at datasets/<owner>/<slug>, so look for the file itself."""
+    for parent, _, names in os.walk(INPUT, followlinks=True):
+        path = os.path.join(parent, parcel["file"])
+        if parcel["file"] in names and os.path.getsize(path) == parcel["bytes"]:
+            return path
+    raise CannotStart(
+        f"Kaggle did not mount the version of dataset {parcel['dataset']} that this job needs.\n"
+        "help: `greenflag resume` attaches it again"
+    )
+
+
+def unpack(file: IO[bytes], folder: str) -> None:
+    """Write a tar stream's folders and plain files, and nothing outside `folder`."""
+    with tarfile.open(fileobj=file, mode="r|", bufsize=1 << 16) as archive:
+        for member in archive:
+            path = inside(folder, member.name)
+            os.makedirs(path if member.isdir() else os.path.dirname(path), exist_ok=True)
+            if member.isfile() and (source := archive.extractfile(member)):
+                with open(path, "wb") as target:
+                    shutil.copyfileobj(source, target, 1 << 20)
+                os.chmod(path, 0o755 if member.mode & 0o100 else 0o644)
+
+
+def inside(folder: str, name: str) -> str:
+    root = os.path.realpath(folder)
+    path = os.path.realpath(os.path.join(root, name))
+    if os.path.commonpath([root, path]) != root:
+        raise ValueError(f"{name!r} leads out of {folder}")
+    return path
+
+
+def keep(folder: str, scratch: str) -> bool:
+    """Leave a folder in a form that Kaggle keeps whole. Returns whether it holds any file."""
+    paths = [os.path.join(parent, name) for parent, inner, names in os.walk(folder) for name in inner + names]
+    depth = max((path[len(folder) :].count(os.sep) for path in paths), default=0)
+    try:
+        for link in filter(os.path.islink, paths):  # What it points to may not outlive the run.
+            real = os.path.realpath(link)
+            os.unlink(link)
+            if os.path.isfile(real):
+                shutil.copy(real, link)
+            elif os.path.isdir(real) and not link.startswith(real + os.sep):
+                shutil.copytree(real, link, ignore_dangling_symlinks=True)
+        has_files = any(names for _, _, names in os.walk(folder))
+        if len(paths) > MAX_LOOSE_FILES or depth > MAX_LOOSE_DEPTH:
+            # By way of the scratch disk, as the kept one may not have room for both.
+            packed = os.path.join(scratch, "packed.tar")
+            with tarfile.open(packed, "w", dereference=True) as archive:
+                archive.add(folder, ".")
+            shutil.rmtree(folder)
+            shutil.move(packed, folder + PACKED_SUFFIX)
+    except OSError as error:
+        say(f"greenflag: some files in {folder} may not be kept: {error}")
+        return True
+    return has_files
+
+
+def fail(failure: str) -> dict[str, Any]:
+    """Report in the log too, as the runtime does, because that may be all that Kaggle keeps."""
+    outcome = {"status": "failed", "failure": failure}
+    cause, _, remedy = failure.partition("\nhelp: ")
+    facts = {"fault": {"cause": cause, "help": remedy}, "python": "{}.{}".format(*sys.version_info)}
+    say(failure)
+    say("greenflag outcome: " + json.dumps({**outcome, **facts, "packages": {}}))
+    return outcome
+
+
+def say(text: str) -> None:
+    sys.stdout.write(text + "\n")
+    sys.stdout.flush()

@@ -1,0 +1,71 @@
+"""Brings back what a run left in /kaggle/working."""
+
+from __future__ import annotations
+
+import json
+import tarfile
+from functools import partial
+from pathlib import Path
+
+from greenflag.backends.kaggle.client import patiently, storage_session
+from greenflag.backends.kaggle.entry import OUTCOME_FILE, PACKED_SUFFIX, PLACES, inside, unpack
+from greenflag.backends.kaggle.kernel import Kernel
+from greenflag.backends.kaggle.transfer import download
+from greenflag.backends.remote import State
+from greenflag.errors import GreenflagError
+from greenflag.progress import progress
+
+
+def read_outcome(kernel: Kernel) -> State | None:
+    """How the pushed file says that the job ended, if it got that far."""
+    url = next((url for name, url in kernel.outputs() if name == OUTCOME_FILE), None)
+    if url is None:
+        return None
+
+    def read() -> State:
+        response = session.get(url)
+        response.raise_for_status()
+        outcome = json.loads(response.content)
+        return State(outcome["status"], outcome["failure"])
+
+    with storage_session() as session:
+        return patiently(read, f"read the outcome of {kernel.url}")
+
+
+def fetch_outputs(kernel: Kernel, folder: Path) -> None:
+    # Lists what has arrived, so that a download that is cut short does not start over.
+    journal = folder / f".fetched-v{kernel.version}"
+    done = set(journal.read_text().splitlines()) if journal.exists() else set()
+    with storage_session() as session, progress("Downloading the run's files", None, "bytes") as advance:
+        for name, url in kernel.outputs():
+            if name == OUTCOME_FILE or json.dumps(name) in done:
+                continue
+            try:
+                path = _destination(folder, name)
+                download(partial(session.get, url, stream=True), path, f"download {name}", advance)
+                if name in (place + PACKED_SUFFIX for place in PLACES):
+                    _unpack(path, folder / name.removesuffix(PACKED_SUFFIX))
+            except (ValueError, tarfile.TarError, OSError) as error:
+                raise GreenflagError(
+                    f"The run's output {name!r} cannot be brought back: {error}.",
+                    help=f"download what you need from {kernel.url}/output",
+                ) from None
+            with journal.open("a") as file:
+                file.write(json.dumps(name) + "\n")
+    journal.unlink(missing_ok=True)
+
+
+def _destination(folder: Path, name: str) -> Path:
+    place, _, rest = name.partition("/")
+    if place in PLACES and rest:
+        return Path(inside(str(folder / place), rest))
+    # A script written for Kaggle saves straight into /kaggle/working.
+    return Path(inside(str(folder / "output"), name))
+
+
+def _unpack(archive: Path, folder: Path) -> None:
+    try:
+        with archive.open("rb") as file:
+            unpack(file, str(folder))
+    finally:
+        archive.unlink()
