@@ -22,7 +22,7 @@ from transformers.trainer_pt_utils import LengthGroupedSampler
 from .head import fit_head
 from .inference import logits_of
 from .scores import score, stratified_split
-from .texts import Texts, load_texts
+from .texts import Texts, column, load_texts
 
 MAX_LENGTH = 512
 PATIENCE = 2
@@ -41,7 +41,7 @@ class LengthGroupedTrainer(transformers.Trainer):  # type: ignore[misc]
     """The argument that asks for this was renamed in transformers 5.2; the method was not."""
 
     def _get_train_sampler(self, *args: Any, **kwargs: Any) -> Any:
-        lengths = self.train_dataset.with_format("numpy")["length"][:].tolist()
+        lengths = column(self.train_dataset, "length").tolist()
         return LengthGroupedSampler(self.args.train_batch_size, lengths=lengths)
 
 
@@ -64,7 +64,7 @@ def load_model(name: str, labels: list[str]) -> tuple[Any, Any, int]:
 
 
 def training_arguments(model: Any, train: Texts, options: argparse.Namespace) -> Any:
-    is_long = np.percentile(train.tokens.with_format("numpy")["length"][:], 95) > 256
+    is_long = np.percentile(column(train.tokens, "length"), 95) > 256
     batch_size = 16 if is_long or len(train.labels) < 1000 else 32
     steps_per_epoch = math.ceil(len(train.labels) / batch_size)
     # A small set needs more passes to get a useful number of steps.
@@ -76,8 +76,8 @@ def training_arguments(model: Any, train: Texts, options: argparse.Namespace) ->
         num_train_epochs=epochs,
         per_device_train_batch_size=batch_size,
         per_device_eval_batch_size=2 * batch_size,
-        # Wider models need smaller steps: 1e-4 at MiniLM's width, 3.5e-5 at BERT's.
-        learning_rate=min(5e-4, 1e-4 * (384 / getattr(model.config, "hidden_size", 768)) ** 1.5),
+        # Wider models need smaller steps: 2e-4 at MiniLM's width, 5e-5 at BERT's.
+        learning_rate=min(5e-4, 2e-4 * (384 / getattr(model.config, "hidden_size", 768)) ** 2),
         warmup_steps=math.ceil(0.1 * epochs * steps_per_epoch),
         weight_decay=0.01,
         label_smoothing_factor=0.1,
@@ -100,7 +100,7 @@ def make_trainer(
     model: Any, tokenizer: Any, train: Texts, validation: Texts, options: argparse.Namespace
 ) -> Any:
     pad = transformers.DataCollatorWithPadding(tokenizer)
-    by_length = np.argsort(validation.tokens.with_format("numpy")["length"][:], kind="stable")
+    by_length = np.argsort(column(validation.tokens, "length"), kind="stable")
     return LengthGroupedTrainer(
         model=model,
         args=training_arguments(model, train, options),

@@ -12,6 +12,7 @@ import numpy as np
 import torch
 
 from .inference import logits_of
+from .texts import column
 
 MAX_ROWS = 20_000
 # Weight of the L2 penalty against the summed loss, on standardised features.
@@ -29,7 +30,7 @@ def fit_head(model: Any, rows: Any, collate: Any, seed: int) -> bool:
         return False
     if len(rows) > MAX_ROWS:
         rows = rows.select(np.sort(np.random.default_rng(seed).choice(len(rows), MAX_ROWS, replace=False)))
-    rows = rows.select(np.argsort(rows.with_format("numpy")["length"][:], kind="stable"))
+    rows = rows.select(np.argsort(column(rows, "length"), kind="stable"))
     seen: list[Any] = []
     hook = head.register_forward_pre_hook(lambda _, inputs: seen.append(inputs[0].float().clone()))
     try:
@@ -39,7 +40,7 @@ def fit_head(model: Any, rows: Any, collate: Any, seed: int) -> bool:
     if seen[0].dim() != 2:
         return False
     features = torch.cat(seen)
-    labels = torch.as_tensor(rows.with_format("numpy")["labels"][:], device=features.device)
+    labels = torch.as_tensor(column(rows, "labels"), device=features.device)
     mean, spread = features.mean(0), features.std(0)
     # Features that barely vary would get weights large enough to upset fine-tuning.
     spread = spread.clamp(min=max(0.3 * float(spread.mean()), 1e-6))

@@ -8,12 +8,14 @@ import numpy as np
 import torch
 from tqdm.auto import tqdm
 
+from .texts import column
+
 TOKENS_PER_BATCH = 4096
 
 
 def logits_of(model: Any, rows: Any, collate: Any, title: str) -> Any:
     """In the order of `rows`. They are run from short to long, so little is padding."""
-    lengths = rows.with_format("numpy")["length"][:]
+    lengths = column(rows, "length")
     order = np.argsort(lengths, kind="stable")
     inputs = rows.remove_columns(["labels", "length"])
     logits = np.empty((len(rows), model.config.num_labels), dtype=np.float32)

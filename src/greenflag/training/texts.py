@@ -10,6 +10,11 @@ import numpy as np
 from datasets import load_from_disk
 
 
+def column(rows: Any, name: str) -> Any:
+    """As a numpy array. The numpy format of some `datasets` releases fails beside a newer torchvision."""
+    return rows.select_columns([name]).with_format("arrow")[:][name].to_numpy().copy()
+
+
 @dataclass
 class Texts:
     original: Any  # `text` and `label`
@@ -47,9 +52,7 @@ def load_texts(folder: str, tokenizer: Any, max_length: int, scratch: str) -> Te
         new_fingerprint=os.urandom(8).hex(),
         desc="Tokenising",
     )
-    labels, truncated, blank = (
-        tokens.with_format("numpy")[name][:] for name in ("labels", "truncated", "blank")
-    )
+    labels, truncated, blank = (column(tokens, name) for name in ("labels", "truncated", "blank"))
     usable = (labels >= 0) & ~blank
     texts = Texts(saved, tokens.remove_columns(["truncated", "blank"]), labels, {}).select(
         np.flatnonzero(usable)
