@@ -2,8 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
-from collections.abc import Mapping
+import re
+import shlex
+import warnings
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +24,19 @@ _LOCATION_FIELDS = (
     "S3DataSource",
     "S3Uri",
 )
+_NETWORK = ("subnets", "security_group_ids", "enable_network_isolation", "_enable_network_isolation")
+# What a Job has no setting for, by the attribute that holds it in SDK v3; v2 keeps all on the estimator.
+_NOT_CARRIED = {
+    "": (
+        *_NETWORK,
+        *("encrypt_inter_container_traffic", "output_kms_key", "volume_kms_key", "tags", "dependencies"),
+        *("checkpoint_s3_uri", "checkpoint_local_path", "checkpoint_config", "metric_definitions"),
+        *("keep_alive_period_in_seconds", "instance_groups", "training_plan"),
+    ),
+    "networking": (*_NETWORK, "enable_inter_container_traffic_encryption"),
+    "compute": ("volume_kms_key_id", "keep_alive_period_in_seconds", "instance_groups", "training_plan_arn"),
+    "output_data_config": ("kms_key_id",),
+}
 
 
 def job_from_estimator(estimator: Any, inputs: Any = None, *, folder: Path | None = None) -> Job:
@@ -35,9 +52,10 @@ def job_from_estimator(estimator: Any, inputs: Any = None, *, folder: Path | Non
     is_trainer = hasattr(estimator, "source_code")
     code = _get(estimator, "source_code") if is_trainer else estimator
     compute = _get(estimator, "compute") if is_trainer else estimator
-    source_dir, script = _source(code, folder)
-    instance = _get(compute, "instance_type")
-    is_local = str(instance).startswith("local")
+    command = _command(code)
+    source_dir, script = _source(code, command, folder)
+    is_local = "LOCAL" in str(_get(estimator, "training_mode"))
+    instance = "local" if is_local else _get(compute, "instance_type")
     version = _get(estimator, "transformers_version")
     if hasattr(estimator, "pytorch_version"):  # The HuggingFace estimator renames it.
         version = version or _get(estimator, "framework_version")
@@ -45,26 +63,32 @@ def job_from_estimator(estimator: Any, inputs: Any = None, *, folder: Path | Non
         _get(estimator, "stopping_condition"), "max_runtime_in_seconds"
     )
     output = _get(estimator, "output_path") or _get(_get(estimator, "output_data_config"), "s3_output_path")
-    image = _get(estimator, "image_uri", "training_image")
+    image = _get(estimator, "image_uri", "training_image") or _implied_image(estimator, version)
     settings = {
         "role": _get(estimator, "role"),
-        "bucket": output.split("/")[2] if str(output).startswith("s3://") else None,
-        "instance": None if is_local else instance,
+        "bucket": output.removeprefix("s3://").rstrip("/") if str(output).startswith("s3://") else None,
+        "instance": instance,
         "image": image,
         "spot": bool(_get(compute, "use_spot_instances", "enable_managed_spot_training")),
         "max_hours": seconds / 3600 if isinstance(seconds, int | float) and seconds > 0 else None,
         "volume_gb": _get(compute, "volume_size", "volume_size_in_gb"),
     }
-    channels = channels_of(_get(estimator, "input_data_config") if inputs is None else inputs)
+    channels = {**channels_of(_get(estimator, "input_data_config")), **channels_of(inputs)}
     if model := _get(estimator, "model_uri"):
         channels[_get(estimator, "model_channel_name") or "model"] = model
+    if lost := list(_not_carried(estimator, script, source_dir)):
+        warnings.warn(
+            f"These settings of the estimator are not part of the job: {', '.join(lost)}. "
+            "A VPC, KMS keys and tags are read from the SageMaker SDK's config.yaml instead.",
+            stacklevel=3,
+        )
     return Job(
         script,
         on=f"sagemaker:{version}" if version and not image else "sagemaker",
         requirements=_requirements(code, source_dir, is_trainer),
         processes=_processes(estimator, instance),
         nodes=_get(compute, "instance_count") or 1,
-        args=_hyperparameters(estimator, folder),
+        args=command[1:] if command else _hyperparameters(estimator, folder),
         data={name: locate(_location(name, source), folder) for name, source in channels.items()},
         env=_get(estimator, "environment"),
         sagemaker={key: value for key, value in settings.items() if isinstance(value, str | int | float)},
@@ -91,8 +115,60 @@ def _get(owner: Any, *names: str) -> Any:
     return None
 
 
-def _source(code: Any, folder: Path | None) -> tuple[Path | None, Path]:
-    entry, source_dir = _get(code, "entry_point", "entry_script"), _get(code, "source_dir")
+def unquoted(value: Any) -> Any:
+    """Quotes around a value are there for the launcher's shell, and `run` has none."""
+    is_quoted = isinstance(value, str) and re.fullmatch(r"'[^']*'|\"[^\"\\$`]*\"", value)
+    return value[1:-1] if is_quoted else value
+
+
+def _not_carried(estimator: Any, script: Path, source_dir: Path | None) -> Iterator[str]:
+    for holder, names in _NOT_CARRIED.items():
+        owner = _get(estimator, holder) if holder else estimator
+        yield from (
+            name.lstrip("_") for name in names if (value := _get(owner, name)) and not callable(value)
+        )
+    if source_dir and script.parent != source_dir:
+        yield f"the files of source_dir outside {script.parent}"
+
+
+def _implied_image(estimator: Any, version: str | None) -> str | None:
+    """The image of a live v2 estimator, unless the transformers version alone leads to the same one."""
+    from greenflag.targets.images import find_image
+
+    if not callable(getattr(estimator, "training_image_uri", None)):
+        return None
+    torch, python = _get(estimator, "pytorch_version"), _get(estimator, "py_version")
+    if version and torch and not _get(estimator, "compiler_config"):
+        # From our table where it has one: the SDK's tags for some old images do not exist.
+        with contextlib.suppress(InvalidJob):
+            image = find_image(version, torch, python)
+            if image == find_image(version):
+                return None
+            return image.uri(estimator.sagemaker_session.boto_region_name)
+    try:
+        return str(estimator.training_image_uri())
+    except ValueError as error:
+        raise InvalidJob(f"The estimator has no image: {error}", help="give it an image_uri") from None
+
+
+def _command(code: Any) -> list[str]:
+    """The script and the arguments in a SourceCode's `command`, which gets no hyperparameters as flags."""
+    command = _get(code, "command")
+    if not isinstance(command, str):
+        return []
+    match = re.fullmatch(r"\s*python[\d.]*\s+(?:-u\s+)?(\S+\.py(?:\s[^$`;&|<>*?~#]*)?)", command)
+    with contextlib.suppress(ValueError):
+        if match:
+            return [*shlex.split(match[1]), *map(str, _get(code, "args") or ())]
+    raise InvalidJob(
+        "The ModelTrainer's command needs a shell, and a job is one Python script.",
+        help="name the script as entry_script, and give its arguments as hyperparameters",
+    )
+
+
+def _source(code: Any, command: list[str], folder: Path | None) -> tuple[Path | None, Path]:
+    entry = command[0] if command else _get(code, "entry_point", "entry_script")
+    source_dir = _get(code, "source_dir")
     if not isinstance(entry, str | Path):
         raise InvalidJob(
             "The estimator names no script.",
@@ -115,7 +191,7 @@ def _requirements(code: Any, source_dir: Path | None, is_trainer: bool) -> Path 
 def _hyperparameters(estimator: Any, folder: Path | None) -> dict[str, Any]:
     given = _get(estimator, "hyperparameters", "_hyperparameters") or {}
     if callable(given):  # SDK v2 returns each value as JSON.
-        given = {name: _decoded(value) for name, value in (given() or {}).items()}
+        given = {name: unquoted(_decoded(value)) for name, value in (given() or {}).items()}
     if isinstance(given, str):
         given = _read_hyperparameters(Path(locate(given, folder)))
     if not isinstance(given, Mapping):
@@ -146,6 +222,10 @@ def _location(name: str, source: Any) -> str:
     for _ in _LOCATION_FIELDS:
         if isinstance(source, str | Path):
             return str(source).removeprefix("file://")
+        if "Manifest" in str(_get(source, "S3DataType", "s3_data_type")):
+            raise InvalidJob(f"Channel {name!r} is a manifest file.", help="give the S3 folder of its files")
+        if _get(source, "S3DataDistributionType", "s3_data_distribution_type") == "ShardedByS3Key":
+            warnings.warn(f"Every node gets all of channel {name!r}, not a share of it.", stacklevel=2)
         source = _get(source, "config", *_LOCATION_FIELDS)
     raise InvalidJob(
         f"Channel {name!r} is neither on S3 nor in a local folder.", help="give its S3 URI or path"

@@ -12,7 +12,7 @@ from filelock import FileLock
 
 from greenflag.backends import local
 from greenflag.backends.remote import Backend, Json, State
-from greenflag.errors import GreenflagError
+from greenflag.errors import GreenflagError, InvalidJob
 from greenflag.runs import record
 from greenflag.runs.record import ENDED, read_record
 from greenflag.runtime.diagnosis import first_cause
@@ -87,7 +87,8 @@ class Remote:
         try:
             return self._backend.state(progress["request"])
         except GreenflagError as error:
-            if progress["is_submitted"] or isinstance(error, Unreachable):
+            # An outage or a lapsed login says nothing about whether the job started.
+            if progress["is_submitted"] or isinstance(error, Unreachable | InvalidJob):
                 raise
             return None
 

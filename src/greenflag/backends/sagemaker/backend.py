@@ -5,7 +5,7 @@ from __future__ import annotations
 from pathlib import Path
 from typing import Any
 
-from greenflag.backends.remote import Backend, Json, LogPage, Shipment, State
+from greenflag.backends.remote import Backend, Json, LogPage, Shipment, State, Unconfirmed
 from greenflag.backends.sagemaker import bucket, defaults, limits
 from greenflag.backends.sagemaker.artifacts import fetch_artifacts
 from greenflag.backends.sagemaker.aws import ABSENT, Aws, Refused, account_of
@@ -13,6 +13,7 @@ from greenflag.backends.sagemaker.bucket import Place
 from greenflag.backends.sagemaker.channels import Channel, place_channel
 from greenflag.backends.sagemaker.logs import read_logs
 from greenflag.backends.sagemaker.request import (
+    DEFAULT_INSTANCE,
     build_request,
     choose_image,
     home_of,
@@ -24,7 +25,7 @@ from greenflag.backends.sagemaker.secrets import require_secrets
 from greenflag.backends.sagemaker.source import source_archive
 from greenflag.backends.sagemaker.status import state_of
 from greenflag.backends.sagemaker.upload import Uploader
-from greenflag.errors import InvalidJob, RunNotFound
+from greenflag.errors import GreenflagError, InvalidJob, RunNotFound
 from greenflag.storage.errors import Unreachable
 
 
@@ -42,6 +43,8 @@ class SageMaker:
         aws = Aws(fallback=image_region(settings.image))
         aws = self._regions.setdefault(aws.region, aws)
         image = choose_image(job, aws.region)
+        shape = aws.input_shape("CreateTrainingJob")
+        limits.require_possible_machine(job, settings.instance or DEFAULT_INSTANCE, shape)
         config = defaults.read_sdk_config()
         house_rules = defaults.setting(config, "TrainingJob")
         house_rules = house_rules if isinstance(house_rules, dict) else {}
@@ -53,9 +56,7 @@ class SageMaker:
                 "The SageMaker SDK's config.yaml asks for network isolation, which greenflag cannot do.",
                 help="use a VpcConfig with an S3 endpoint instead",
             )
-        shape = aws.input_shape("CreateTrainingJob")
-        limits.require_possible_machine(job, request["ResourceConfig"]["InstanceType"], shape)
-        # First with stand-ins for the channels, so that a refusal does not wait for the data to be read.
+        # First with placeholders for the channels, so that a refusal does not wait for the data to be read.
         sketch = [Channel(name, str(home)) for name in shipment.data]
         limits.require_within_limits(_with_channels(request, sketch), shape)
         request = _with_channels(request, self._channels(shipment, request))
@@ -133,14 +134,15 @@ class SageMaker:
         name, aws = request["TrainingJobName"], self._aws(request)
         try:
             aws.call(f"start {name}", "sagemaker", "create_training_job", **request)
-        except Unreachable as error:
-            if not self._exists(request, error):
-                raise
-        except Refused as error:
+        except KeyboardInterrupt:
+            raise _unconfirmed(name) from None
+        except (Unreachable, Refused) as error:
+            code = getattr(error, "code", None)
             # A repeat is refused for its name, or for the quota that the first attempt now uses.
-            if self._exists(request, error):
+            may_exist = code in (None, "ResourceInUse", "ResourceLimitExceeded") or "unique" in error.message
+            if may_exist and self._exists(request):
                 return
-            if error.code == "ResourceLimitExceeded":
+            if code == "ResourceLimitExceeded":
                 spot = "spot " * request["EnableManagedSpotTraining"]
                 error.help = (
                     f'ask for more "{request["ResourceConfig"]["InstanceType"]} for {spot}training job '
@@ -148,19 +150,11 @@ class SageMaker:
                 )
             raise
 
-    def _exists(self, request: Json, failure: Exception) -> bool:
+    def _exists(self, request: Json) -> bool:
         try:
             job = self._describe(request)
-        except (Unreachable, Refused):
-            if isinstance(failure, Refused) and failure.code not in (
-                "ResourceInUse",
-                "ResourceLimitExceeded",
-            ):
-                return False
-            raise Unreachable(
-                f"SageMaker did not confirm {request['TrainingJobName']}, so it may or may not have started.",
-                help="`greenflag show` will tell; look before you launch it again",
-            ) from None
+        except (GreenflagError, KeyboardInterrupt):
+            raise _unconfirmed(request["TrainingJobName"]) from None
         ours = toolkit_setting(request, "submit_directory")
         return job is not None and toolkit_setting(job, "submit_directory") == ours
 
@@ -188,3 +182,10 @@ class SageMaker:
 def _with_channels(request: Json, channels: list[Channel]) -> Json:
     """SageMaker refuses an empty list."""
     return {**request, "InputDataConfig": [each.to_request() for each in channels]} if channels else request
+
+
+def _unconfirmed(name: str) -> Unconfirmed:
+    return Unconfirmed(
+        f"SageMaker did not confirm {name}.",
+        help="if this was `resume`, repeat it: that never starts two jobs",
+    )

@@ -24,6 +24,11 @@ _REMEDIES = {
 
 
 def require_possible_machine(job: Job, instance: str, shape: Any) -> None:
+    if instance.startswith("local"):
+        raise InvalidJob(
+            f"The instance is {instance!r}, which is the SageMaker SDK's local mode.",
+            help="pass --on local to run the job here, or --instance ml.g5.xlarge to pay for a machine",
+        )
     known = {*shape.members["ResourceConfig"].members["InstanceType"].enum}
     known.update(instance_types())  # Either list may be the newer one.
     if instance not in known:
@@ -65,7 +70,7 @@ def require_within_limits(request: Json, shape: Any) -> None:
 
 def _problems(value: Any, shape: Any, path: tuple[str, ...]) -> Iterator[tuple[tuple[str, ...], str]]:
     kind, rules = shape.type_name, shape.metadata
-    if not isinstance(value, _TYPES.get(kind, object)):
+    if not issubclass(type(value), _TYPES.get(kind, object)):
         yield path, f"must be a {kind}"
         return
     size = len(value) if isinstance(value, str | list | dict) else value
@@ -74,8 +79,9 @@ def _problems(value: Any, shape: Any, path: tuple[str, ...]) -> Iterator[tuple[t
         yield path, f"comes to {size:,}{unit}, over the limit of {rules['max']:,}"
     if "min" in rules and size < rules["min"]:
         yield path, f"comes to {size:,}{unit}, under the minimum of {rules['min']:,}"
+    pattern = rules.get("pattern")
     # Python has no \p{...} classes, which only the patterns for tags use.
-    if "\\p{" not in (pattern := rules.get("pattern", "\\p{")) and not re.fullmatch(pattern, value):
+    if pattern and "\\p{" not in pattern and not re.fullmatch(pattern, value):
         yield path, f"must match {pattern}"
     if kind == "structure":
         yield from (((*path, name), "is missing") for name in shape.required_members if name not in value)

@@ -41,7 +41,7 @@ def _new_lines(aws: Aws, stream: str, mark: Json | None) -> tuple[list[tuple[int
     mark = dict(mark or {"time": 0, "seen": 0, "ended": False})
     if mark["ended"]:
         return [], mark
-    lines = []
+    lines: list[tuple[int, str]] = []
     since, repeats = mark["time"], mark["seen"]
     for event in _events(aws, stream, since):
         time, message = event["timestamp"], event["message"].removesuffix("\n")

@@ -41,7 +41,7 @@ def build_request(shipment: Shipment, region: str, role: str, image: str, home: 
         "sagemaker_region": region,
         "sagemaker_container_log_level": logging.WARNING,
     }
-    seconds = min(MAX_SECONDS, math.ceil(round((settings.max_hours or DEFAULT_HOURS) * 3600, 3)))
+    seconds = math.ceil(round((settings.max_hours or DEFAULT_HOURS) * 3600, 3))
     waiting = {"MaxWaitTimeInSeconds": min(MAX_SECONDS, seconds + max(seconds, 3600))}
     return {
         "TrainingJobName": name,
