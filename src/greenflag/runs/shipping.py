@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import json
-import os
-import re
 from pathlib import Path
 
 import greenflag
@@ -97,19 +95,8 @@ def _require_no_secret_in(files: dict[str, Path], job: Job) -> None:
 def _hub_models(job: Job) -> tuple[str, ...]:
     from greenflag.preflight.check import subjects_of
     from greenflag.preflight.reading.sources import read_source
+    from greenflag.preflight.rules.download_without_internet import models_to_send
     from greenflag.preflight.subject import Subject
 
     subjects = [each for each in subjects_of(job, read_source(job.script)) if isinstance(each, Subject)]
-    calls = [
-        call
-        for each in subjects
-        for call in each.program.calls_to("*.from_pretrained", "*.SentenceTransformer")
-    ]
-    names = [call.get("pretrained_model_name_or_path", 0) for call in calls]
-    names += [
-        call.get("model", 1) for each in subjects for call in each.program.calls_to("transformers.pipeline")
-    ]
-    on_hub = (
-        name for name in names if isinstance(name, str) and re.fullmatch(r"(\w[\w.-]*/)?\w[\w.-]*", name)
-    )
-    return tuple(dict.fromkeys(name for name in on_hub if not os.path.exists(job.script.parent / name)))
+    return tuple(dict.fromkeys(name for each in subjects for name in models_to_send(each)))
