@@ -65,11 +65,13 @@ def test_sdk_2_estimators(converted, sagemaker, s3):
     jobs = converted(
         2,
         """
+        from sagemaker import Session
         from sagemaker.huggingface import HuggingFace
         from sagemaker.inputs import FileSystemInput, TrainingInput
         from sagemaker.pytorch import PyTorch
 
         common = dict(entry_point="train.py", source_dir="scripts", role=ROLE, instance_count=1)
+        common["sagemaker_session"] = Session()
 
         def estimator(**changes):
             versions = dict(transformers_version="4.36.0", pytorch_version="2.1.0", py_version="py310")
@@ -119,17 +121,19 @@ def test_sdk_3_model_trainers(converted, sagemaker, s3):
     jobs = converted(
         3,
         f"""
+        from sagemaker.core.helper.session_helper import Session
         from sagemaker.train import ModelTrainer, configs as c, defaults
         from sagemaker.train.distributed import Torchrun
 
         # The SDK has IAM simulate the role's policy, which moto cannot do.
         defaults.TrainDefaults.get_role = staticmethod(lambda role, **others: role)
+        common = dict(role=ROLE, sagemaker_session=Session())
 
         def trainer(code=dict(entry_script="train.py"), **changes):
             output = c.OutputDataConfig(s3_output_path=f"s3://{{BUCKET}}")
             code = c.SourceCode(source_dir="scripts", **code)
             return ModelTrainer(
-                training_image={image!r}, role=ROLE, source_code=code, output_data_config=output, **changes
+                training_image={image!r}, source_code=code, output_data_config=output, **common, **changes
             )
 
         usual = trainer(

@@ -15,6 +15,7 @@ from support.jobs import TRAINER, eventually, log_of, result_of, write
 from support.sagemaker_container import keys_under, split
 from support.sagemaker_service import ROLE, client
 
+WITH_TRANSFORMERS = {"PYTHONPATH": sysconfig.get_path("purelib")}
 REPORTER = """
     import json, os, sys
     from helpers.greeting import WORD
@@ -39,11 +40,6 @@ REPORTER = """
 @pytest.fixture(autouse=True)
 def newest_launcher(sagemaker):
     sagemaker.launcher = program("sagemaker-training-5.1.4", "train")
-
-
-@pytest.fixture
-def with_transformers(sagemaker):
-    sagemaker.image_variables["PYTHONPATH"] = sysconfig.get_path("purelib")
 
 
 def archived(s3, request, name):
@@ -171,7 +167,6 @@ def test_every_command_works_from_a_new_process(sagemaker, s3):
     assert list(sagemaker.jobs) == [name, f"{name}-2"]
 
 
-@pytest.mark.usefixtures("with_transformers")
 def test_an_interrupted_spot_job_continues_from_the_newest_complete_checkpoint(sagemaker, s3, launch):
     script = f"""{TRAINER}
 import time
@@ -196,7 +191,7 @@ mine.save_model()
         s3.client.delete_object(Bucket=s3.name, Key=key)
 
     sagemaker.while_interrupted = lose_part_of_the_newest
-    run = launch(script, sagemaker={"spot": True})
+    run = launch(script, sagemaker={"spot": True}, env=WITH_TRANSFORMERS)
     eventually(lambda: "starting step 5" in log_of(run) or run.status == "failed", 240)
     assert run.status == "running", log_of(run)
     sagemaker.jobs[run.name].end("Interrupted")
@@ -212,8 +207,8 @@ mine.save_model()
     assert scraped["learning_rate"][0] == 5e-05
 
 
-@pytest.mark.usefixtures("with_transformers")
-def test_finetune_brings_back_a_model(s3):
+def test_finetune_brings_back_a_model(sagemaker, s3):
+    sagemaker.image_variables.update(WITH_TRANSFORMERS)
     done = cli(
         *("finetune", ROOT / "examples/support-tickets.csv", "--model", ASSETS / "model", "--epochs", 1),
         *("--on", "sagemaker", "--role", ROLE, "--bucket", s3.name, "--output", "out"),
