@@ -222,6 +222,36 @@ def test_a_real_header_is_not_passed_over(read, content):
     assert len(read(content)) == 2
 
 
+@pytest.mark.parametrize(
+    ("title", "header"),
+    [
+        ("Tickets, sent by Ann, in March\n", "text,label"),
+        ("Tickets, sent by Ann, in March\n\n", "tweet,mood"),
+        ("Tickets\nSent on Monday, March 2, 2026\n\n", "text,mood"),
+        ("Tickets, all, open\nSent by Ann, on Monday, at noon\n", "text,label"),
+        ("# Tickets, sent by Ann, in March\n# Internal\n", "text,label"),
+    ],
+)
+def test_a_title_with_more_commas_than_the_table(read, title, header):
+    table = f"{header}\na,pos\nb,neg\nc,pos\nd,neg\n"
+    with pytest.warns(DataWarning, match="was left out"):
+        found = read(title + table)
+    assert found == read(table)
+
+
+@pytest.mark.parametrize("gap", ["", "\n"])
+@pytest.mark.parametrize("header", ["text,label,id", "tweet,mood,author"])
+def test_a_header_over_short_rows_is_not_mistaken_for_a_title(read, header, gap):
+    with pytest.raises(DataError, match="the row has 2 cells and the header has 3"):
+        read(f"{header}\n{gap}a,pos\nb,neg\nc,pos\nd,neg\ne,pos\n")
+
+
+def test_a_header_with_an_unnamed_last_column_is_not_mistaken_for_a_title(read):
+    assert read("text,\na,pos\nb,neg\nc,pos\n") == [
+        {"text": text, "column_2": label} for text, label in [("a", "pos"), ("b", "neg"), ("c", "pos")]
+    ]
+
+
 def test_a_title_above_one_column(read):
     with pytest.warns(DataWarning, match="was left out"):
         assert read("My report\n\ntext\nhello\n") == [{"text": "hello"}]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from greenflag.formats.notices import excerpt, warn
 
@@ -28,6 +28,11 @@ def find_header(rows: Sequence[Cells]) -> int | None:
 
     Rows are passed over only on evidence, since the alternative, a broken row, is reported to the user.
     """
+    index = _first_complete_row(rows)
+    return None if index is None else _below_wide_title(rows, index)
+
+
+def _first_complete_row(rows: Sequence[Cells]) -> int | None:
     used = [index for index, row in enumerate(rows) if filled(row)]
     if not used:
         return None
@@ -43,11 +48,29 @@ def find_header(rows: Sequence[Cells]) -> int | None:
         above = [rows[earlier] for earlier in used if earlier < index]
         if not above or not _could_be_header(row):
             break
+        if above == [rows[index - 1]] and len(above[0]) == len(row) and _has_label(rows, index):
+            break
         titles = all(filled(earlier) == 1 or _is_note(earlier) for earlier in above)
         if titles or not filled(rows[index - 1]) or _heads_numbers(rows, index) or _usual_names(row) > 1:
             return index
         break
     return used[0]
+
+
+def _below_wide_title(rows: Sequence[Cells], index: int) -> int:
+    """The real header, if this row is a title that its commas cut into more cells than the table has."""
+    title = rows[index]
+    start = 1 + max(later for later, row in enumerate(rows) if filled(row) >= filled(title))
+    below = _first_complete_row(rows[start:])
+    if below is None or start > index + 5 or _usual_names(title) > 1:
+        return index
+    later = start + below
+    row = rows[later]
+    if not 1 < filled(row) <= len(row) < filled(title) or not _could_be_header(row):
+        return index
+    after_gap = not filled(rows[later - 1]) and not _usual_names(title)
+    heads_data = _usual_names(row) or _heads_numbers(rows, later) or _heads_labels(rows, later)
+    return later if _usual_names(row) > 1 or (after_gap and heads_data) else index
 
 
 def column_names(header: Cells, name: str) -> list[str]:
@@ -126,3 +149,24 @@ def _heads_numbers(rows: Sequence[Cells], index: int, above: int | None = None) 
         and all(position < len(row) and _NUMBER.fullmatch(row[position]) for row in body)
         for position, cell in enumerate(rows[index])
     )
+
+
+def _heads_labels(rows: Sequence[Cells], index: int) -> bool:
+    """Whether some column repeats a few values, and this row's cell is not among them."""
+    return any(
+        cell not in column and 0 < 2 * len(set(column)) <= len(column)
+        for cell, column in _columns(rows, index)
+    )
+
+
+def _has_label(rows: Sequence[Cells], index: int) -> bool:
+    """Whether a cell of this row comes again below it, as a label does and a column's name does not."""
+    return not _usual_names(rows[index]) and any(cell in column for cell, column in _columns(rows, index))
+
+
+def _columns(rows: Sequence[Cells], index: int) -> Iterator[tuple[str, list[str]]]:
+    """Each filled cell of a row with those below it, less any copies of the row."""
+    body = [row for row in rows[index + 1 :] if row != rows[index]]
+    for position, cell in enumerate(rows[index]):
+        if cell.strip():
+            yield cell, [row[position] for row in body if position < len(row) and row[position].strip()]
