@@ -189,7 +189,16 @@ def test_a_column_is_found_despite_case_and_spaces():
 
 @pytest.mark.parametrize(
     "option",
-    [{"delimiter": "ab"}, {"encoding": "hex"}, {"decimal": "x"}, {"date_order": "d"}, {"header_row": -1}],
+    [
+        {"delimiter": "ab"},
+        {"encoding": "hex"},
+        {"decimal": "x"},
+        {"date_order": "d"},
+        {"header_row": -1},
+        {"header_row": "2"},
+        {"sheet": 1},
+        {"delimiter": b";"},
+    ],
 )
 def test_a_bad_option_names_its_flag(option):
     with pytest.raises(DataError, match=f"--{next(iter(option)).replace('_', '-')}"):

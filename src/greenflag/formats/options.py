@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import codecs
 from dataclasses import dataclass
+from numbers import Integral
 
 from greenflag.errors import DataError
 
@@ -25,6 +26,10 @@ class ReadOptions:
     """The line that names the columns, counted from 1. 0 says that there is none."""
 
     def __post_init__(self) -> None:
+        for name in ("delimiter", "encoding", "decimal", "date_order", "sheet"):
+            if not isinstance(value := getattr(self, name), str | None):
+                wanted = "the sheet's name" if name == "sheet" else "text"
+                raise _invalid(f"--{name.replace('_', '-')}", value, wanted)
         if self.delimiter is not None:
             delimiter = _DELIMITER_NAMES.get(self.delimiter.lower(), self.delimiter)
             if len(delimiter) != 1 or delimiter in '"\r\n' or not delimiter.isascii():
@@ -45,7 +50,7 @@ class ReadOptions:
             except (LookupError, ValueError):
                 raise _invalid("--encoding", self.encoding, "a name such as utf-8 or cp1252") from None
             object.__setattr__(self, "encoding", codecs.lookup(self.encoding).name)
-        if self.header_row is not None and self.header_row < 0:
+        if self.header_row is not None and (not isinstance(self.header_row, Integral) or self.header_row < 0):
             raise _invalid("--header-row", self.header_row, "a line number, or 0 for a file with no header")
 
 
