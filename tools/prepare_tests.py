@@ -80,7 +80,7 @@ def build(recipe, folder):
         call(uv, "venv", "--python", base, folder)
         # An extension lists exactly what it replaces: resolving it would download another torch.
         no_deps = ["--no-deps"] if "extends" in options else []
-        call(uv, "pip", "install", "--compile-bytecode", "--python", python, *no_deps, "-r", recipe)
+        call(uv, "pip", "install", "--python", python, *no_deps, "-r", recipe)
     paths = [ROOT / "src"] if "greenflag" in options else []
     paths += [sysconfig.get_path("purelib")] if "extends" in options else []
     site_packages = next(folder.glob("lib/python*/site-packages"))

@@ -63,7 +63,7 @@ def test_a_table_arrives_at_the_version_that_the_run_records():
     first = greenflag.create_table("table", {"n": [1]})
     first.tag("small")
     second = first.append({"n": [2]})
-    runs = [finish(DUMP, data={"old": "table@small", "new": "table"}) for _ in range(2)]
+    runs = [finish(DUMP, data={"old": old, "new": "table"}) for old in ("table@small", first)]
     folders = [[result_of(run)[f"SM_CHANNEL_{name}"] for name in ("OLD", "NEW")] for run in runs]
     assert [datasets.load_from_disk(folder).to_dict() for folder in folders[0]] == [{"n": [1]}, {"n": [1, 2]}]
     assert folders[0] == folders[1]

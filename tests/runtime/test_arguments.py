@@ -42,6 +42,7 @@ BOOLEAN_FORMS = {
     "switch": "action='store_true'",
     "switch_on": "action='store_true', default=True",
     "switch_unset": "action='store_true', default=None",
+    "inverted": "action='store_false'",
     "optional": "action=argparse.BooleanOptionalAction",
     "lower": "type=lambda word: word == 'true'",
     "as_json": "type=json.loads",

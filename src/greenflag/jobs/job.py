@@ -61,7 +61,7 @@ class Job:
         secrets: Sequence[str] = (),
         ignore: Sequence[str] = (),
         args: Mapping[str, Any] | Sequence[str | Argument] = (),
-        data: Mapping[str, StrPath] | None = None,
+        data: Mapping[str, Any] | None = None,
         env: Mapping[str, Any] | None = None,
         sagemaker: SageMakerSettings | Mapping[str, Any] | None = None,
         kaggle: KaggleSettings | Mapping[str, Any] | None = None,
@@ -179,6 +179,8 @@ def _channels(data: object) -> dict[str, str]:
             )
         if twin := next((other for other in channels if other.upper() == name.upper()), None):
             raise InvalidJob(f"Channels {twin!r} and {name!r} would share a variable.", help="rename one")
+        if hasattr(location, "table_id"):  # a greenflag.Table, which jobs/ may not import
+            location = f"{location.location}@{location.version}"
         _path(f"data.{name}", location)
         channels[name] = locate(location)
     return channels

@@ -82,7 +82,7 @@ class Plan:
         rows = [
             ("on", job.on),
             ("command", shlex.join([*program, *self.argv])),
-            ("code", f"{self.bundle.folder} ({len(sizes):,} files, {human_bytes(sum(sizes.values()))})"),
+            ("code", f"{self.bundle.folder} ({human_bytes(sum(sizes.values()))}, files: {len(sizes):,})"),
             *([("requirements", str(job.requirements_file))] if job.requirements_file else []),
             *(
                 ("channel", f"SM_CHANNEL_{name.upper()}: {channel}")

@@ -8,6 +8,7 @@ import re
 import shutil
 import subprocess
 import sys
+import tempfile
 from collections.abc import Iterator, Sequence
 from datetime import date, timedelta
 from importlib import metadata
@@ -43,6 +44,7 @@ _SLOW_TO_BUILD = (
     "sentencepiece",
     "tokenizers",
 )
+_IMPORTS = {"datasets": "import datasets\n", "transformers": "from transformers import Trainer\n"}
 _OLDEST_PYTHON = (3, 8)  # that uv installs for
 # What an image does not pin is resolved as of this long after its newest pinned release.
 _IMAGE_BUILT_WITHIN = timedelta(days=45)
@@ -56,6 +58,7 @@ def build_stage(target: Target, code: str, is_notebook: bool) -> Python:
     """`code` is the text of the job's sources, and decides which of an image's optional packages come."""
     here = Python.current()
     pins = [Requirement(pin) for pin in target.pins()]
+    pins = list(map(_without_lower_bound, pins)) if target.image else pins
     named = {name for word in set(re.findall(r"[A-Za-z_]\w+", code)) for name in distributions_of(word)}
     wanted = [
         pin
@@ -115,6 +118,8 @@ def _build(base: Path, wanted: list[str], limits: list[str], target: Target, lin
         [(each.locate_file(""), each.version) for each in linked],
     ]
     folder = cache_dir("stages") / hashlib.sha256(repr(identity).encode()).hexdigest()[:20]
+    behind = Python.current() if target.is_local and link_torch else Python(base, (), ())
+    seen_from = Python(base, (folder / "torch", *behind.site_folders), behind.program_folders)
     with FileLock(f"{folder}.lock"):
         if not (folder / "complete").exists():
             print(f"Building the packages of {target.name}, once", file=sys.stderr, flush=True)
@@ -123,12 +128,12 @@ def _build(base: Path, wanted: list[str], limits: list[str], target: Target, lin
                 _uv("venv", "--python", base, folder)
                 _install(folder, wanted, limits, is_image=target.image is not None, has_torch=link_torch)
                 _link(linked, folder / "torch")
+                _require_working(seen_from.under(folder), wanted)
             except BaseException:
                 shutil.rmtree(folder, ignore_errors=True)
                 raise
             (folder / "complete").touch()
-    behind = Python.current() if target.is_local and link_torch else Python(base, (), ())
-    return Python(base, (folder / "torch", *behind.site_folders), behind.program_folders).under(folder)
+    return seen_from.under(folder)
 
 
 def _install(folder: Path, wanted: list[str], limits: list[str], is_image: bool, has_torch: bool) -> None:
@@ -140,19 +145,29 @@ def _install(folder: Path, wanted: list[str], limits: list[str], is_image: bool,
         "install",
         "--python",
         folder / "bin" / "python",
-        "--compile-bytecode",
     ]
     command += ["--override", folder / "overrides.txt", "--constraint", folder / "constraints.txt"]
     command += [f"--only-binary={name}" for name in _SLOW_TO_BUILD]
     if is_image and (day := _newest_release_day([pin for pin in wanted if "==" in pin])):
-        try:
-            _uv(*command, f"--exclude-newer={day + _IMAGE_BUILT_WITHIN}", *wanted)
-            return
-        except CannotBuild:
-            # A lower bound is usually a security update made after that day. Without one, no date will do.
-            if not any(">" in line for line in limits):
-                raise
+        command.append(f"--exclude-newer={day + _IMAGE_BUILT_WITHIN}")
     _uv(*command, *wanted)
+
+
+def _without_lower_bound(pin: Requirement) -> Requirement:
+    """In an image's recipe that is a security update, usually made after the date that we resolve for."""
+    kept = (str(bound) for bound in pin.specifier if not bound.operator.startswith(">"))
+    return Requirement(pin.name + ",".join(kept))
+
+
+def _require_working(python: Python, wanted: list[str]) -> None:
+    """Packages that do not work together here must not be reported as the script's fault."""
+    names = {Requirement(pin).name for pin in wanted}
+    code = "".join(line for name, line in _IMPORTS.items() if name in names)
+    with tempfile.TemporaryDirectory() as folder:
+        executable = python.add_layer(Path(folder)).executable
+        result = subprocess.run([executable, "-c", code], capture_output=True, text=True, cwd=folder)
+    if result.returncode:
+        raise CannotBuild(f"they do not work together: {result.stderr.strip().rpartition(chr(10))[2][:300]}")
 
 
 def _newest_release_day(pins: Sequence[str]) -> date | None:

@@ -119,6 +119,10 @@ def _spell(parser: Any, namespace: Any, argument: Argument) -> Optional[List[str
         negative = argument.flag.startswith("--no-")
         names = [name for name in action.option_strings if name.startswith("--")]
         opposite = next((name for name in names if name.startswith("--no-") != negative), None)
+    name = argument.flag.lstrip("-").replace("-", "_")
+    if action.const is False and action.dest == name and not name.startswith(("no_", "disable", "dont")):
+        # `--shuffle` with store_false turns shuffling off, so it is false that passes the flag.
+        argument = argument._replace(words=[str(not _TRUTH[argument.words[0].lower()]), *argument.words[1:]])
     words = _switch(argument, opposite, bool(parser._get_positional_actions()))
     if words is not None and argument.flag not in words and isinstance(action.const, bool):
         # Leaving the switch out is not enough when its default is on, or None.
