@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
-from greenflag.preflight.data.trainings import Feed, judged
+from greenflag.preflight.data.trainings import LABEL_COLUMNS, Feed, judged
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -13,7 +13,6 @@ if TYPE_CHECKING:
     from greenflag.preflight.data.models import Model
     from greenflag.preflight.subject import Subject
 
-LABEL_COLUMNS = ("label", "labels", "label_ids")
 _CLASSIFIERS = ("SequenceClassification", "TokenClassification", "ImageClassification", "AudioClassification")
 
 

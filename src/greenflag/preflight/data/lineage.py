@@ -10,7 +10,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
-from greenflag.preflight.data.loading import loaded
+from greenflag.preflight.data.loading import has_nested_store, loaded
 from greenflag.preflight.data.origins import Origin
 from greenflag.preflight.reading.values import Attribute, Call, Callback, Entries, Item, Parameter
 
@@ -157,23 +157,43 @@ def _mapped(subject: Subject, data: Data, call: Call) -> Data:
 def _made_by(function: Callback, data: Data) -> dict[str, Column] | None:
     """The columns that a function for `map` writes. None if they cannot all be named."""
     result, values = function.returns, dict(function.writes)
-    if any(
-        call.method in _CHANGE_IN_PLACE and (call.receiver is result or isinstance(call.receiver, Parameter))
-        for call in function.calls
-    ):
+    stores = (
+        node.value
+        for node in ast.walk(function.node)
+        if isinstance(node, ast.Subscript) and isinstance(node.ctx, ast.Store)
+    )
+    if any(isinstance(each, ast.Attribute) and each.attr == "data" for each in stores):
         return None
-    if is_tokenizing(result) and not result.open:
-        values |= {key: Item(result, key) for key in _TOKENIZER_KEYS}
-        values |= {"labels": None} if "text_target" in result.keywords or len(result.args) > 2 else {}
-        values |= result.stored
+    for call in function.calls:
+        is_row = isinstance(call.receiver, Parameter)
+        if call.method in _CHANGE_IN_PLACE and (is_row or call.receiver is result):
+            is_alone = is_row and call.method == "update" and len(call.args) == 1 and not call.keywords
+            added = _encoded(call.args[0]) if is_alone else None
+            if added is None:
+                return None
+            values |= {key: None if key in values else each for key, each in added.items()}
+    if (encoded := _encoded(result)) is not None:
+        values |= encoded
     elif isinstance(result, Entries) and not result.open:
         values |= result
+    elif isinstance(result, Entries) and (encoded := _encoded(result.rest)) is not None:
+        values |= encoded | result
     elif result is not None and not isinstance(result, Parameter):
         return None
     if not all(isinstance(key, str) for key in values):
         return None
+    if has_nested_store(function.node):
+        return dict.fromkeys(values)
     source = data.adding(dict.fromkeys(function.writes))
     return {key: _column(value, source) for key, value in values.items()}
+
+
+def _encoded(value: Any) -> dict[Any, Any] | None:
+    """What a tokenizer's result holds."""
+    if not is_tokenizing(value) or value.open:
+        return None
+    labels = {"labels": None} if "text_target" in value.keywords or len(value.args) > 2 else {}
+    return {**{key: Item(value, key) for key in _TOKENIZER_KEYS}, **labels, **value.stored}
 
 
 def _column(value: Any, data: Data) -> Column:

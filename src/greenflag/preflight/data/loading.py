@@ -70,14 +70,12 @@ def _is_as_read(subject: Subject, frame: Call) -> bool:
     )
     is_only_seen = all(use.startswith("[]") or use.split(".")[1] in _LOOKS_AT_A_FRAME for use in uses)
     in_place = any("inplace" in call.keywords for call in subject.program.calls)
-    return (
-        is_only_seen and not (frame.stored or frame.assigned or in_place) and not _has_nested_store(subject)
-    )
-
-
-def _has_nested_store(subject: Subject) -> bool:
-    """As in `frame["label"][mask] = 0`, which reading does not record."""
     trees = (cell.tree for source in subject.program.sources for cell in source.cells if cell.tree)
+    return is_only_seen and not (frame.stored or frame.assigned or in_place or has_nested_store(*trees))
+
+
+def has_nested_store(*trees: ast.AST) -> bool:
+    """As in `frame["label"][mask] = 0`, which reading does not record."""
     return any(
         isinstance(node, ast.Subscript)
         and not isinstance(node.ctx, ast.Load)

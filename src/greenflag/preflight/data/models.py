@@ -10,7 +10,7 @@ from pathlib import Path, PurePath
 from typing import TYPE_CHECKING, Any
 
 from greenflag.preflight.data.origins import local_place
-from greenflag.preflight.reading.values import UNKNOWN, Call, is_known
+from greenflag.preflight.reading.values import UNKNOWN, Attribute, Call, is_known
 
 if TYPE_CHECKING:
     from greenflag.preflight.subject import Subject
@@ -19,6 +19,7 @@ MAX_CONFIG_BYTES = 20 << 20
 _MODEL = re.compile(r"transformers\.\w*?(?:For(\w+)|(LMHead)Model)(\.from_pretrained|\.from_config)?")
 _CONFIG = re.compile(r"transformers\.\w+Config(\.from_pretrained)?")
 _RETURN_THE_MODEL = ("to", "cuda", "cpu", "half", "float", "bfloat16", "train")
+_CHANGE_THE_MODEL = ("update", "update_from_string", "add_module", "register_module", "set_submodule")
 _WRAP_THE_MODEL = ("peft.get_peft_model", "peft.prepare_model_for_kbit_training")
 # These look positions up in a table, and fail past its end. The number is how many entries are reserved.
 _POSITION_TABLES = {
@@ -71,6 +72,8 @@ def model_of(subject: Subject, value: Any) -> Model | None:
         return None
     if value.subclass or (config and (config.open or config.subclass)):
         return None
+    if any(_changes(call, [*chain, config]) for call in subject.program.calls):
+        return None
     source = config or value
     is_loaded = source.method == "from_pretrained"
     model_type = source.method.removesuffix("Config").lower()
@@ -89,6 +92,14 @@ def model_of(subject: Subject, value: Any) -> Model | None:
     settings |= {key: each if key == "pad_token_id" else UNKNOWN for key, each in changes.items()}
     is_resized = any(call.method.startswith(("resize_", "set_input_emb")) for call in subject.program.calls)
     return Model(value, match[1] or "CausalLM", settings, files is not None, is_resized)
+
+
+def _changes(call: Call, owners: list[Any]) -> bool:
+    """As `config.update(...)` or `model.add_module(...)` does."""
+    owner = call.receiver
+    while isinstance(owner, Attribute):
+        owner = owner.base
+    return call.method in _CHANGE_THE_MODEL and owner is not None and any(owner is each for each in owners)
 
 
 def _with_label_count(settings: dict[Any, Any]) -> dict[Any, Any]:

@@ -24,7 +24,7 @@ def texts_of(feed: Feed, made: Tokenized) -> pa.ChunkedArray | None:
     if (
         made.text is None
         or feed.data.origin is None
-        or feed.is_filtered_by(made.text.name, "input_ids", "length")
+        or feed.is_filtered_by(made.text.name, "input_ids", "attention_mask", "length")
     ):
         return None
     column = feed.data.origin.column(made.text.name)

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from greenflag.preflight.findings import Span
     from greenflag.preflight.subject import Subject
 
+LABEL_COLUMNS = ("label", "labels", "label_ids")
 _COLLATORS = (
     *("default_data_collator", "DefaultDataCollator", "DataCollatorWithPadding"),
     *("DataCollatorForTokenClassification", "DataCollatorForSeq2Seq", "DataCollatorForLanguageModeling"),
@@ -101,21 +102,32 @@ def judged(subject: Subject) -> Iterator[tuple[Training, Model, Feed]]:
 
 
 def not_judged(subject: Subject) -> Reports:
+    if not trainings(subject):
+        for call in subject.program.calls_to("*Trainer().train", "*.backward")[:1]:
+            yield unchecked("The training data: it is followed only into transformers' Trainer.", call.span)
     for training in trainings(subject):
-        for feed in training.feeds[:1]:
-            if feed.data.origin is None:
-                reason = "it is not here, or is made in a way that was not followed"
-            elif training.model is None or training.collator is None:
-                reason = "the model or the collator is the script's own"
-            elif feed.is_filtered_by(*feed.data.columns):
-                reason = "which rows pass the filter is unknown"
-            elif not training.model.has_files:
-                reason = "the model's config.json is not here, so its limits are unknown"
-            else:
-                continue
-            yield unchecked(
-                f"The values in `{feed.keyword}`: {reason}. `greenflag rehearse` tries them.", feed.span
-            )
+        for feed in training.feeds:
+            if reason := _why_not_judged(training, feed):
+                yield unchecked(
+                    f"The values in `{feed.keyword}`: {reason}. `greenflag rehearse` tries them.", feed.span
+                )
+                break
+
+
+def _why_not_judged(training: Training, feed: Feed) -> str | None:
+    columns = feed.data.columns
+    computed = [f"`{name}`" for name in (*LABEL_COLUMNS, "input_ids") if columns.get(name, "") is None]
+    if feed.data.origin is None:
+        return "it is not here, or is made in a way that was not followed"
+    if training.model is None or training.collator is None:
+        return "the model or the collator is the script's own"
+    if feed.is_filtered_by(*columns):
+        return "which rows pass the filter is unknown"
+    if not training.model.has_files:
+        return "the model's config.json is not here, so its limits are unknown"
+    if computed:
+        return f"the script computes {' and '.join(computed)}"
+    return "which columns the script removes is unknown" if feed.data.open else None
 
 
 def _training(subject: Subject, trainer: Call, start: Call) -> Training:

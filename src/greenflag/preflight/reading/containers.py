@@ -112,6 +112,9 @@ def set_item(reader: Reader, container: Any, key: Any, value: Any, key_node: ast
         container.origins[key] = Keyword(None, span, True, key_node if is_literal else None, reader.cell)
     elif isinstance(container, Table | Items):
         forget(reader, container)
+    elif isinstance(container, Ref) and container.name == "sys.modules":
+        reader.unread_folders = reader.unread_folders or not isinstance(key, str)
+        write(reader.patched, f"sys.modules[{key}]", value)
     elif isinstance(container, Call):
         write(container.stored, key if is_key(key) else UNKNOWN, freeze(reader, value, key_node))
     elif isinstance(container, Parameter) and reader.parameter_writes:
@@ -176,7 +179,8 @@ def update(reader: Reader, table: Table, other: Any) -> None:
     if source.open:
         for key, entry in table.entries() if table is not reader.environ else ():
             reader.flow.write(table.slots, key, either([entry, UNKNOWN]))
-        reader.flow.write(table.slots, OPEN, True)
+        is_only_source = isinstance(other, Call) and not table.open
+        reader.flow.write(table.slots, OPEN, other if is_only_source else True)
     for key, entry in source.entries():
         if maybe_missing(entry):
             entry = either([table.slots.get(key, MISSING), when_present(entry)])

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from greenflag.preflight.reading import environment
 from greenflag.preflight.reading.flow import Doubt
-from greenflag.preflight.reading.objects import Bound, Class, Function, Instance, Items, Passed, Table
+from greenflag.preflight.reading.objects import OPEN, Bound, Class, Function, Instance, Items, Passed, Table
 from greenflag.preflight.reading.training import EVALUATION_HOOKS, TRAINING_HOOKS
 from greenflag.preflight.reading.values import (
     UNKNOWN,
@@ -17,6 +17,7 @@ from greenflag.preflight.reading.values import (
     Callback,
     Either,
     Entries,
+    Keyword,
     Parameter,
     maybe_missing,
 )
@@ -37,6 +38,8 @@ def record_call(
     if deep := _DEEP_NAME.fullmatch(name):
         name = deep[1] + deep[2]
     role = name.rpartition(".")[2]
+    if role == "map" and name.startswith("datasets."):
+        passed = _with_bound_function(passed)
     args = [freeze(reader, value, passed.node, role) for value in passed.args]
     keywords = {
         key: dataclasses.replace(
@@ -51,6 +54,25 @@ def record_call(
     return call
 
 
+def _with_bound_function(passed: Passed) -> Passed:
+    """Joins the function of a dataset's `map` to its `fn_kwargs`, and an object to its `__call__`."""
+    function, more = passed.get("function", 0), passed.get("fn_kwargs")
+    method = function.kind.member("__call__") if isinstance(function, Instance) and function.kind else None
+    if isinstance(method, Function):
+        function = Bound(method, (function,))
+    if not isinstance(function, Function | Bound):
+        return passed
+    if isinstance(more, Table):
+        bound = function if isinstance(function, Bound) else Bound(function, ())
+        span = passed.keywords["fn_kwargs"].span
+        given = {key: Keyword(value, span) for key, value in more.entries() if not maybe_missing(value)}
+        function = dataclasses.replace(bound, keywords={**bound.keywords, **given})
+    if passed.args:
+        return dataclasses.replace(passed, args=[function, *passed.args[1:]])
+    keyword = dataclasses.replace(passed.keywords["function"], value=function)
+    return dataclasses.replace(passed, keywords={**passed.keywords, "function": keyword})
+
+
 def freeze(reader: Reader, value: Any, node: ast.AST, role: str = "", depth: int = 0) -> Any:
     """A value as rules see it. `role` names the function or keyword that takes it."""
 
@@ -61,6 +83,7 @@ def freeze(reader: Reader, value: Any, node: ast.AST, role: str = "", depth: int
     if isinstance(value, Table):
         entries = Entries()
         entries.open = value.open or value is reader.environ
+        entries.rest = value.slots.get(OPEN)
         entries.spans = {key: origin.span for key, origin in value.origins.items()}
         for key, entry in value.entries():
             entries[key] = UNKNOWN if maybe_missing(entry) else inner(entry)

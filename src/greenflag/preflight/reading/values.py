@@ -121,6 +121,8 @@ class Entries(dict[Any, Any]):
     def __init__(self) -> None:
         super().__init__()
         self.open = False
+        self.rest: Any = None
+        """The library's result that the other keys were spread from, if there is just one."""
         self.spans: dict[Any, Span] = {}
 
 

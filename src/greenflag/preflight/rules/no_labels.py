@@ -3,8 +3,7 @@ from __future__ import annotations
 import re
 from typing import TYPE_CHECKING
 
-from greenflag.preflight.data.labels import LABEL_COLUMNS
-from greenflag.preflight.data.trainings import has_own_loss, judged, not_judged
+from greenflag.preflight.data.trainings import LABEL_COLUMNS, has_own_loss, judged, not_judged
 from greenflag.preflight.registry import Reports, error, rule, warning
 
 if TYPE_CHECKING:

@@ -49,7 +49,9 @@ def _tokenised_here(subject: Subject, feed: Feed, made: Tokenized, limit: int, r
     options = truncation, length, padding = [
         made.call.get(name) for name in ("truncation", "max_length", "padding")
     ]
+    question = f"Whether every text fits in {limit:,} tokens"
     if not is_known(options):
+        yield unchecked(f"{question}: how they are truncated is decided at run time.", made.call.span)
         return
     is_over = isinstance(length, int) and length > limit
     if is_over and padding == "max_length":
@@ -61,7 +63,11 @@ def _tokenised_here(subject: Subject, feed: Feed, made: Tokenized, limit: int, r
     truncates = truncation not in (None, False, "do_not_truncate") or (
         length and truncation is None and not padding
     )
-    if (truncates and not is_over) or (texts := texts_of(feed, made)) is None:
+    if truncates and not is_over:
+        return
+    not_measured = unchecked(f"{question}: they are not truncated to that.", made.call.span)
+    if (texts := texts_of(feed, made)) is None:
+        yield not_measured
         return
     from greenflag.preflight.data import scans
 
@@ -74,6 +80,4 @@ def _tokenised_here(subject: Subject, feed: Feed, made: Tokenized, limit: int, r
         message = f"{feed.row(row)} comes to {count:,} tokens or more, and the model takes {limit:,}."
         yield from feed.report(message, help=remedy)
     elif counts is None or len(rows) > TEXTS_TRIED:
-        yield unchecked(
-            f"Whether every text fits in {limit:,} tokens: they are not truncated.", made.call.span
-        )
+        yield not_measured
