@@ -104,6 +104,8 @@ def test_a_fix_keeps_comments_and_layout(tmp_path, place, before, after):
         "A(evaluation_strategy='steps', eval_strategy='no')",
         "a = A(overwrite_output_dir=True)\nprint(a.overwrite_output_dir)",
         "k = {'evaluation_strategy': 'no'}\nprint(k['evaluation_strategy'])\nA(**k)",
+        "import json\nk = dict(evaluation_strategy='no')\njson.dumps(k)\nA(**k)",
+        "import string\nk = dict(evaluation_strategy='no')\nstring.Formatter().format('', **k)\nA(**k)",
         "from transformers import AdamW, set_seed\nAdamW([])",
         "from datasets import load_metric\nload_metric('rouge')",
         "x = [A(logging_dir=d) for d in 'ab']",

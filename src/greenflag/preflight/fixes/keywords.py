@@ -9,7 +9,7 @@ import ast
 from typing import TYPE_CHECKING
 
 from greenflag.preflight.fixes.edits import Fix, Written, parents
-from greenflag.preflight.reading.values import is_known
+from greenflag.preflight.reading.values import Entries, is_known
 from greenflag.targets.history import known_releases
 
 if TYPE_CHECKING:
@@ -78,6 +78,8 @@ def editable(subject: Subject, call: Call, name: str) -> Written | None:
     written = Written.of(name, call.keywords[name])
     if written is None or written.holder is call.node:
         return written
+    if any(_also_takes(other, call, name) for other in subject.program.calls):
+        return None
     cells = (cell for source in subject.program.sources for cell in source.cells if name in cell.code)
     for cell in cells:
         for node, parent in parents(cell).items():
@@ -87,6 +89,17 @@ def editable(subject: Subject, call: Call, name: str) -> Written | None:
             if is_mention or (isinstance(node, ast.arg) and node.arg == name and name != "tokenizer"):
                 return None
     return written
+
+
+def _also_takes(other: Call, call: Call, name: str) -> bool:
+    """Another library gets the same key, and may need it as it is."""
+    if other.name.partition(".")[0] in (call.name.partition(".")[0], "builtins"):
+        return False
+    span = call.keywords[name].span
+    values = (*other.args, *(keyword.value for keyword in other.keywords.values()))
+    return (name in other.keywords and other.keywords[name].span == span) or any(
+        isinstance(value, Entries) and value.spans.get(name) == span for value in values
+    )
 
 
 def is_fraction(value: object) -> bool:
