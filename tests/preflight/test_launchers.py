@@ -190,3 +190,10 @@ def test_a_live_model_trainer_becomes_a_job(tmp_path, script):
 def test_something_else_is_not_an_estimator():
     with pytest.raises(InvalidJob, match="names no script"):
         Job.from_estimator(object())
+
+
+def test_settings_that_only_the_sdk_uses_raise_no_python_warning(tmp_path, recwarn):
+    write(tmp_path, "job.py", "")
+    code = "from sagemaker.huggingface import HuggingFace\n"
+    code += "HuggingFace(entry_point='job.py', transformers_version='4.36', dependencies=['common']).fit()"
+    assert checked(tmp_path, code).ok and not recwarn.list

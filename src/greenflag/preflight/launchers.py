@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import os
+import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path, PurePath
@@ -158,7 +159,10 @@ def described_job(launch: Launch) -> Job:
         estimator.transformers_version, image = _known(image.get("version", 2)), None
     estimator.image_uri = estimator.training_image = image if isinstance(image, str) else None
     locations = {name: _local_copy(source) for name, source in (launch.sources or {}).items()}
-    job = job_from_estimator(estimator, {k: v for k, v in locations.items() if v}, folder=launch.folder)
+    with warnings.catch_warnings():
+        # They say what `greenflag run` would leave out, and here the SDK does the launching.
+        warnings.simplefilter("ignore")
+        job = job_from_estimator(estimator, {k: v for k, v in locations.items() if v}, folder=launch.folder)
     if not job.script.is_file() and job.script not in launch.program.written_files:
         raise InvalidJob(f"The estimator's script, {job.script}, does not exist.", help="correct entry_point")
     return _with_image(_overridden(job, outer), is_pytorch=not call.get("tensorflow_version"))
