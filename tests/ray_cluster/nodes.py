@@ -24,7 +24,7 @@ sys.meta_path.insert(0, Absent)
 
 def add_node(cluster, name, **resources):
     os.environ["TEST_NODE"] = name
-    small = {"object_store_memory": 80 << 20, "dashboard_agent_listen_port": 0}
+    small = {"object_store_memory": 80 << 20, **keeper.free_ports(*keeper.AGENT_PORTS)}
     return cluster.add_node(node_ip_address="127.0.0.1", **small, **resources)
 
 

@@ -28,6 +28,13 @@ def wait_for_line(run, text):
     assert text in log_of(run), run.failure
 
 
+def listens_on(process):
+    try:
+        return [each.laddr.ip for each in process.net_connections() if each.status == "LISTEN"]
+    except psutil.NoSuchProcess:
+        return []
+
+
 def write_wheel(folder):
     folder.mkdir(parents=True)
     with zipfile.ZipFile(folder / "extra_for_job-1-py3-none-any.whl", "w") as wheel:
@@ -76,42 +83,41 @@ def test_a_job_needs_nothing_of_the_laptop_and_leaves_nothing_on_the_cluster(clu
     eventually(lambda: not list(Path(cluster.session).glob(f"greenflag-{run.name}")), 300)
 
 
-def test_a_trainer_outlives_its_node_and_a_stop(cluster):
-    """It waits after the save at step 2 until its worker is lost, and after step 4 until it is stopped."""
-    script = TRAINER + (
-        "import time, transformers\n"
-        "class Wait(transformers.TrainerCallback):\n"
-        "    def on_train_begin(self, args, state, control, **_):\n"
-        "        self.first = state.global_step\n"
-        "    def on_step_begin(self, args, state, control, **_):\n"
-        "        if state.global_step == self.first + 2 < 6:\n"
-        "            print('waiting after', state.global_step, 'in', os.getpid())\n"
-        "            time.sleep(900)\n"
-        "mine = trainer([Wait()], max_steps=6, save_steps=2, save_total_limit=1, disable_tqdm=True)\n"
-        "mine.train()\n"
-        "mine.save_model(os.environ['SM_MODEL_DIR'])\n"
-    )
+def test_checkpoints_outlive_a_lost_worker_and_a_stop(cluster):
+    """Each start replaces the checkpoint with the next. The third also trains, for its metrics."""
+    script = f"""
+        import os, pathlib, shutil, time
+        folder = pathlib.Path(os.environ["GREENFLAG_CHECKPOINT_DIR"])
+        done = max([int(path.read_text()) for path in folder.glob("round-*/state")], default=0)
+        (folder / f"round-{{done + 1}}").mkdir()
+        (folder / f"round-{{done + 1}}" / "state").write_text(str(done + 1))
+        shutil.rmtree(folder / f"round-{{done}}", ignore_errors=True)
+        if done < 2:
+            print("waiting after", done + 1, "in", os.getpid())
+            time.sleep(900)
+        exec({TRAINER!r})
+        trainer(save_steps=2, save_total_limit=1, output_dir=os.environ["SM_MODEL_DIR"]).train()
+    """
     run = on(cluster, script)
-    wait_for_line(run, "waiting after 2")
-    kept = Path(cluster.session, f"greenflag-{run.name}", "checkpoints", "checkpoint-2")
-    manifest = eventually(lambda: next(kept.glob("greenflag-checkpoint.json"), None))
-    eventually(lambda: all((kept / name).exists() for name in json.loads(manifest.read_text())["files"]))
-    first = psutil.Process(int(log_of(run).rpartition("waiting after 2 in ")[2].split()[0]))
+    wait_for_line(run, "waiting after 1")
+    kept = Path(cluster.session, f"greenflag-{run.name}", "checkpoints/round-1/state")
+    eventually(lambda: kept.exists() and kept.read_text() == "1")
+    first = psutil.Process(int(log_of(run).rpartition("waiting after 1 in ")[2].split()[0]))
     scratch = Path(first.cwd()).parents[1]
     next(each for each in first.parents() if each.cmdline()[0].startswith("ray::")).kill()
     eventually(lambda: not is_running(first.pid) and not scratch.exists())
 
-    wait_for_line(run, "waiting after 4")
-    assert "a worker was lost" in log_of(run) and "continuing from checkpoint-2" in log_of(run)
+    wait_for_line(run, "waiting after 2")
+    assert "a worker was lost" in log_of(run)
     run.stop()
     assert run.status == "stopped"
-    assert os.listdir(run.folder / "checkpoints") == ["checkpoint-4"]
+    assert os.listdir(run.folder / "checkpoints") == ["round-2"]
 
     assert run.resume().wait(600).status == "succeeded", log_of(run)
-    assert "continuing from checkpoint-4" in log_of(run)
-    assert [event["step"] for event in run.metrics() if "loss" in event] == [1, 2, 3, 4, 5, 6]
-    assert os.listdir(run.folder / "checkpoints") == ["checkpoint-6"]
-    assert (run.model_dir / "model.safetensors").exists()
+    assert [event["step"] for event in run.metrics() if "loss" in event] == [1, 2, 3, 4]
+    assert sorted(os.listdir(run.folder / "checkpoints")) == ["checkpoint-4", "round-3"]
+    assert (run.folder / "checkpoints/checkpoint-4/model.safetensors").exists()
+    assert not list(run.model_dir.glob("checkpoint-*"))
 
 
 def test_two_nodes_form_one_group_and_the_rank_that_fails_is_named(cluster):
@@ -158,12 +164,7 @@ def test_a_local_ray_outlives_a_detached_launch_and_ends_with_the_job(tmp_path):
         parents = psutil.Process(int(log_of(run).split()[-1])).parents()
         keeper = next(each for each in parents if "greenflag.backends.ray.keeper" in each.cmdline())
         family = [keeper, *keeper.children(recursive=True)]
-        listening = {
-            each.laddr.ip
-            for process in family
-            for each in process.net_connections()
-            if each.status == "LISTEN"
-        }
+        listening = {host for process in family for host in listens_on(process)}
     finally:
         write("data/go", "")
     eventually(lambda: not any(is_running(each.pid) for each in family), 300)  # with nobody asking

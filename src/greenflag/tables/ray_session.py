@@ -6,6 +6,7 @@ import inspect
 import io
 import os
 import pickle
+import socket
 import sys
 import tempfile
 import zipfile
@@ -25,7 +26,7 @@ from greenflag.tables.errors import TableError
 OBJECT_STORE_BYTES = 200 << 20
 _PRIVATE_RAY = {
     "RAY_worker_niceness": "0",
-    "RAY_raylet_start_wait_time_s": "180",
+    "RAY_agent_register_timeout_ms": "180000",
     "RAY_USAGE_STATS_ENABLED": "0",
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
 }
@@ -58,13 +59,32 @@ def _start(ray: Any, stack: ExitStack) -> None:
     temp = stack.enter_context(
         tempfile.TemporaryDirectory(prefix="gf-", dir=parent, ignore_cleanup_errors=True)
     )
+    parameters = ray._private.parameter.RayParams
+
+    def with_ports(*args: Any, **options: Any) -> Any:
+        return parameters(*args, **options | _free_ports())
+
     with (
+        patch.object(ray._private.parameter, "RayParams", with_ports),
         patch.dict(os.environ, _PRIVATE_RAY),
         patch.object(ray._private.ray_constants, "ENABLE_RAY_CLUSTER", False),  # listen on loopback only
         # Even with no dashboard and usage statistics off, that server asks which cloud it is on.
         patch.object(ray._private.node.Node, "start_api_server"),
     ):
         ray.init("local", object_store_memory=OBJECT_STORE_BYTES, logging_level="error", _temp_dir=temp)
+
+
+def _free_ports() -> dict[str, int]:
+    """Left to choose these, a node gives its agents 15 seconds to start, and dies on a busy machine."""
+    names = (
+        "dashboard_agent_listen_port",
+        "metrics_agent_port",
+        "metrics_export_port",
+        "runtime_env_agent_port",
+    )
+    with ExitStack() as stack:
+        probes = {name: stack.enter_context(socket.create_server(("127.0.0.1", 0))) for name in names}
+        return {name: probe.getsockname()[1] for name, probe in probes.items()}
 
 
 def _join(ray: Any, address: str) -> None:

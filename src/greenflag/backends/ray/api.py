@@ -16,12 +16,15 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-import requests
-
 from greenflag.backends.ray.cluster.contract import ERROR_PREFIX
 from greenflag.backends.remote import Json, State, Unconfirmed
-from greenflag.errors import GreenflagError
+from greenflag.errors import GreenflagError, InvalidJob
 from greenflag.storage.errors import Unreachable
+
+try:
+    import requests
+except ImportError:
+    raise InvalidJob("Ray is not installed.", help="pip install 'greenflag[ray]'") from None
 
 TIMEOUT_SECONDS = (10, 120)
 AGENT_START_SECONDS = 120
@@ -43,7 +46,7 @@ class JobsApi:
         self._call("PUT", f"/api/packages/gcs/{name}", data=content)
 
     def has_package(self, name: str) -> bool:
-        return self._call("GET", f"/api/packages/gcs/{name}", allowed=[404]).ok
+        return bool(self._call("GET", f"/api/packages/gcs/{name}", allowed=[404]).ok)
 
     def submit(self, body: Json) -> None:
         deadline = time.monotonic() + AGENT_START_SECONDS

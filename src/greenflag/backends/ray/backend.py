@@ -53,7 +53,7 @@ class RayBackend:
             },
             "job": {
                 "entrypoint": shlex.join(["sh", "start.sh", *pythons]),
-                "metadata": {"greenflag_run": shipment.name, "nodes": str(job.nodes)},
+                "metadata": {"greenflag_run": shipment.name, "ranks": str(job.nodes * job.processes)},
             },
         }
         return _named(request, shipment.name)

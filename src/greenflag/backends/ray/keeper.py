@@ -23,17 +23,24 @@ from typing import Any
 
 from greenflag.backends.ray import package
 from greenflag.backends.ray.api import ADDRESS_VARIABLES, JobsApi, state_of
-from greenflag.backends.remote import State
+from greenflag.backends.remote import Json, State
 from greenflag.errors import GreenflagError
 
 BODY, PACKAGE, STATE, LOG, STOP = "body.json", "package.zip", "state.json", "log.txt", "stop"
 POLL_SECONDS = 0.3
 START_SECONDS = 180
 OBJECT_STORE_BYTES = 200 << 20
+# Left to choose these, a node gives its agents 15 seconds to start, and dies on a busy machine.
+AGENT_PORTS = (
+    "dashboard_agent_listen_port",
+    "metrics_agent_port",
+    "metrics_export_port",
+    "runtime_env_agent_port",
+)
 
 
 def main(folder: Path) -> None:
-    told = threading.Event()
+    told, body = threading.Event(), json.loads((folder / BODY).read_text(encoding="utf-8"))
     signal.signal(signal.SIGTERM, lambda number, frame: told.set())
     # Ray keeps sockets there, and their paths must be short.
     parent = min(tempfile.gettempdir(), "/tmp", key=lambda path: len(path) > 16)
@@ -42,10 +49,9 @@ def main(folder: Path) -> None:
             os.environ.update(private_environment(temp))
             for name in (*ADDRESS_VARIABLES, "RAY_JOB_HEADERS"):
                 os.environ.pop(name, None)
-            with running_ray(
-                ["JobHead", "NodeHead"], num_cpus=_count_cpus(folder), num_gpus=_count_gpus()
-            ) as cluster:
-                state = _follow(folder, cluster, told)
+            cpus = _share_cpus(int(body["metadata"]["ranks"]))
+            with running_ray(["JobHead", "NodeHead"], num_cpus=cpus, num_gpus=_count_gpus()) as cluster:
+                state = _follow(folder, body, cluster, told)
     except Exception as error:
         traceback.print_exc()
         state = State("failed", f"The local Ray failed: {error}\nhelp: see {folder / 'keeper.txt'}")
@@ -61,7 +67,8 @@ def private_environment(temp: str) -> dict[str, str]:
         "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
         "RAY_TMPDIR": temp,
         "RAY_USAGE_STATS_ENABLED": "0",
-        "RAY_raylet_start_wait_time_s": str(START_SECONDS),
+        "RAY_DASHBOARD_STARTUP_TIMEOUT_S": str(START_SECONDS),
+        "RAY_agent_register_timeout_ms": str(START_SECONDS * 1000),
         "RAY_worker_register_timeout_seconds": str(START_SECONDS),
         "RAY_worker_niceness": "0",
         "RAY_enable_worker_prestart": "0",
@@ -94,8 +101,7 @@ def running_ray(dashboard_modules: Sequence[str], **head: Any) -> Iterator[Any]:
                 node_ip_address="127.0.0.1",
                 include_dashboard=True,
                 dashboard_host="127.0.0.1",
-                dashboard_port=_free_port(),
-                dashboard_agent_listen_port=0,
+                **free_ports("dashboard_port", *AGENT_PORTS),
                 include_log_monitor=False,
                 no_monitor=True,
                 object_store_memory=OBJECT_STORE_BYTES,
@@ -119,9 +125,8 @@ def dashboard_of(cluster: Any) -> JobsApi:
             time.sleep(POLL_SECONDS)
 
 
-def _follow(folder: Path, cluster: Any, told: threading.Event) -> State:
-    api, body = dashboard_of(cluster), json.loads((folder / BODY).read_text(encoding="utf-8"))
-    submission = body["submission_id"]
+def _follow(folder: Path, body: Json, cluster: Any, told: threading.Event) -> State:
+    api, submission = dashboard_of(cluster), body["submission_id"]
     if told.is_set() or (folder / STOP).exists():
         return State("stopped")
     api.put_package(package.name_of(submission), (folder / PACKAGE).read_bytes())
@@ -147,12 +152,13 @@ def _record(folder: Path, state: State) -> None:
     staged.replace(folder / STATE)
 
 
-def _count_cpus(folder: Path) -> int:
-    """At least one for each node of the job."""
+def _share_cpus(ranks: int) -> int:
+    """The job gets every core, and the count has room for tasks that its script gives to this Ray."""
     from ray._private.utils import get_num_cpus
 
-    nodes = json.loads((folder / BODY).read_text(encoding="utf-8"))["metadata"]["nodes"]
-    return max(int(get_num_cpus()), int(nodes))
+    cores = int(get_num_cpus())
+    os.environ.setdefault("OMP_NUM_THREADS", str(max(1, cores // ranks)))
+    return cores + ranks
 
 
 def _count_gpus() -> int:
@@ -165,10 +171,10 @@ def _count_gpus() -> int:
     return int(count if visible is None else min(count, len(visible)))
 
 
-def _free_port() -> int:
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return int(probe.getsockname()[1])
+def free_ports(*names: str) -> dict[str, int]:
+    with contextlib.ExitStack() as stack:
+        probes = {name: stack.enter_context(socket.create_server(("127.0.0.1", 0))) for name in names}
+        return {name: probe.getsockname()[1] for name, probe in probes.items()}
 
 
 if __name__ == "__main__":

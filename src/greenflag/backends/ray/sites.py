@@ -6,6 +6,7 @@ import base64
 import contextlib
 import json
 import os
+import re
 import sys
 from functools import cached_property
 from pathlib import Path
@@ -140,4 +141,5 @@ def site_of(request: Json) -> OnCluster | OnThisMachine:
 
 
 def _lines(text: str) -> list[str]:
-    return [line for line in text.split("\n")[:-1] if not any(each in line for each in _RAYS_OWN_LINES)]
+    lines = re.sub(r"\x1b\[\d*m", "", text).split("\n")[:-1]  # Ray colours its own warnings.
+    return [line for line in lines if not any(each in line for each in _RAYS_OWN_LINES)]

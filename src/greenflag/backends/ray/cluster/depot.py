@@ -69,6 +69,7 @@ class Depot:
         """Give a finished upload its name. Where nodes write the same file, the first node's counts."""
         with self._lock:
             if self._writers.get(name, node) < node:
+                (self._home / upload).unlink()
                 return
             self._writers[name] = node
             path = self._files / name

@@ -74,8 +74,9 @@ def _resources(settings: dict[str, Any]) -> dict[str, float]:
             f"Each of its processes needs a GPU, and no node has more than {gpus}.\nhelp: lower `processes`"
         )
     cpus = int(max(each.get("CPU", 0) for each in machines if not gpus or each.get("GPU", 0) >= processes))
-    wanted = {"CPU": cpus // nodes if is_local else min(processes, cpus if gpus else cpus or processes)}
-    return {**wanted, "GPU": processes} if gpus else dict(wanted)
+    if gpus:
+        return {"CPU": min(processes, cpus), "GPU": processes}
+    return {"CPU": min(processes, cpus or processes)}
 
 
 def _receive(submission: str, home: Path) -> None:
