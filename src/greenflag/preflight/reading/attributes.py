@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from greenflag.preflight.reading import facts, imports, pure
 from greenflag.preflight.reading.command_line import Parser
-from greenflag.preflight.reading.containers import forget
+from greenflag.preflight.reading.containers import forget, items_of
 from greenflag.preflight.reading.handover import freeze
 from greenflag.preflight.reading.objects import (
     OPEN,
@@ -42,6 +42,8 @@ if TYPE_CHECKING:
     from greenflag.preflight.reading.reader import Reader
 
 MAX_PATH = 600
+_OPTION_SETTINGS = ("required", "default", "choices", "type", "nargs", "dest")
+_CHANGED_LATER = "the script changes the parser's options after declaring them"
 
 
 def get_attribute(reader: Reader, owner: Any, name: str, node: ast.AST) -> Any:
@@ -66,6 +68,8 @@ def get_attribute(reader: Reader, owner: Any, name: str, node: ast.AST) -> Any:
         return owner[name == "minor"]
     if pure.is_property(owner, name):
         return pure.get_property(owner, name)
+    if isinstance(owner, Parser) and name in ("_actions", "_option_string_actions"):
+        owner.unknown = _CHANGED_LATER
     if isinstance(owner, Table | Items | Parser) or not isinstance(owner, Symbol):
         return Method(owner, name)
     return Attribute(UNKNOWN, name)
@@ -96,6 +100,10 @@ def set_attribute(reader: Reader, owner: Any, target: ast.Attribute, value: Any)
         owner, name = owner.base, f"{owner.attribute}.{name}"
     if isinstance(owner, Call):
         write(owner.assigned, name, freeze(reader, value, target))
+    elif owner == Ref("sys") and name == "path":
+        write(reader.search_path.slots, "items", items_of(value) or UNKNOWN)
+    elif isinstance(owner, Parser) and name in _OPTION_SETTINGS:
+        owner.unknown = _CHANGED_LATER
     elif isinstance(owner, Ref):
         write(reader.patched, f"{owner.name}.{name}", value)
     elif isinstance(owner, Either):

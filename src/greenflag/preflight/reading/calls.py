@@ -6,7 +6,7 @@ import functools
 from typing import TYPE_CHECKING, Any
 
 from greenflag.preflight.reading import containers, models, parsers, pure
-from greenflag.preflight.reading.command_line import Parser
+from greenflag.preflight.reading.command_line import Parser, SentText
 from greenflag.preflight.reading.handover import record_call
 from greenflag.preflight.reading.objects import (
     OPEN,
@@ -35,6 +35,7 @@ if TYPE_CHECKING:
     from greenflag.preflight.reading.reader import Reader
 
 MAX_STACK = 20
+_PARSE_TEXT = ("builtins.eval", "ast.literal_eval", "json.loads", "strtobool", "yaml.safe_load")
 
 
 def call_value(reader: Reader, callee: Any, passed: Passed) -> Any:
@@ -47,6 +48,8 @@ def call_value(reader: Reader, callee: Any, passed: Passed) -> Any:
     if isinstance(callee, Class):
         return _instantiate(reader, callee, passed)
     if isinstance(callee, Method):
+        if isinstance(callee.receiver, SentText):
+            reader.program.parsed_texts.append(callee.receiver)
         return _call_method(reader, callee.receiver, callee.name, passed)
     if isinstance(callee, Either):
         options = [option for option in callee.options if option is not None]
@@ -56,6 +59,8 @@ def call_value(reader: Reader, callee: Any, passed: Passed) -> Any:
             if isinstance(method := callee.kind.member(name), Function):
                 return call_value(reader, Bound(method, (callee,)), passed)
     if isinstance(callee, Ref):
+        if callee.name.endswith(_PARSE_TEXT):
+            reader.program.parsed_texts += (each for each in passed.args if isinstance(each, SentText))
         if callee.name.endswith(".__init__") and passed.args and isinstance(passed.args[0], Instance):
             rest = Passed(passed.node, passed.args[1:], passed.keywords, passed.open)
             return _set_up_base(reader, passed.args[0], rest)
@@ -155,6 +160,9 @@ def _fill_fields(reader: Reader, instance: Instance, kind: Class, passed: Passed
     signature = reader.world.target.signature(kind.bases[0]) if kind.bases else None
     for position, (name, field) in enumerate(fields.items()):
         default = UNKNOWN if field.default is MISSING else field.default
+        is_left_out = not (passed.args or passed.open or name in passed.keywords)
+        if field.factory and is_left_out:
+            default = _instantiate(reader, field.factory, Passed(passed.node))
         instance.slots[name] = passed.get(name, None if kind.bases else position, default)
         inherited.keywords.pop(name, None)
         if signature and name in signature.names and field.site:

@@ -135,7 +135,7 @@ def match_arguments(parse: Parse, arguments: Sequence[Sent], *, more: bool) -> N
     positionals = [option for option in parse.options if not option.flags]
     _place_positionals(parse, positionals, loose)
     matched = {match.option for match in parse.matches}
-    if not more:
+    if not more and not any(option.action in ("help", "version") for option in matched):
         # The values of skipped flags are taken for positional arguments.
         wanted = dict.fromkeys(by_flag.values() if parse.unmatched else [*by_flag.values(), *positionals])
         parse.missing = [each for each in wanted if each.required and each not in matched]

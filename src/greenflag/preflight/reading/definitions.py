@@ -65,14 +65,15 @@ def define_class(reader: Reader, node: ast.ClassDef) -> Class:
 
 def _add_field(reader: Reader, kind: Class, target: ast.Name, annotation: str) -> None:
     name = target.id
-    default, aliases = kind.slots.get(name, MISSING), ()
+    default, aliases, factory = kind.slots.get(name, MISSING), (), None
     if isinstance(default, Call):
         declared, default = default, UNKNOWN
         del kind.slots[name]
         if declared.method in ("field", "HfArg"):
             if declared.get("init") is False:
                 return
-            default = declared.get("default", None, UNKNOWN if declared.get("default_factory") else MISSING)
+            factory = declared.get("default_factory")
+            default = declared.get("default", None, UNKNOWN if factory else MISSING)
             metadata = declared.get("metadata")
             if isinstance(metadata, dict) and metadata.keys() & {"nargs", "action", "type"}:
                 annotation = "Any"
@@ -84,4 +85,5 @@ def _add_field(reader: Reader, kind: Class, target: ast.Name, annotation: str) -
     if "ClassVar" not in annotation:
         listed = freeze(reader, aliases, target)
         names = tuple(map(str, listed)) if isinstance(listed, list | tuple) else (str(listed),)
-        kind.own_fields[name] = Field(name, annotation, default, names, reader.site(target))
+        factory = factory if isinstance(factory, Class) and factory.is_dataclass else None
+        kind.own_fields[name] = Field(name, annotation, default, names, reader.site(target), factory)

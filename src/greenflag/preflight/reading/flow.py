@@ -40,7 +40,7 @@ class Doubt:
 
 @dataclass(eq=False)
 class Region:
-    """What one kind of exit leaves: a function, a loop, one turn of a loop, or the body of a `try`."""
+    """What one kind of exit leaves: the script, a function, a loop or its turn, or the body of a `try`."""
 
     exit: str
     own: Slots | None = None
@@ -61,7 +61,7 @@ class Flow:
     def __init__(self) -> None:
         self._journal: list[tuple[Slots, Any, Any]] = []
         self.undecided = 0
-        self._regions: list[Region] = []
+        self._regions = [Region("exit")]
 
     @property
     def certain(self) -> bool:
@@ -78,7 +78,7 @@ class Flow:
     def write(self, slots: Slots, key: Any, value: Any) -> None:
         """Set a slot, or clear it with MISSING."""
         old = slots.get(key, MISSING)
-        for region in self._regions:
+        for region in self._regions[1:]:  # After an exit, nothing is left to see the old value.
             if region.doubts and slots.born < region.doubts[-1].born and slots is not region.own:
                 value = either([old, value])
                 break
@@ -130,7 +130,8 @@ class Flow:
         alive = [each for each in outcomes if not each.leave or each.leave.kind not in ("raise", "exit")]
         self._merge(alive or outcomes)
         for leave in leaves:
-            if leave.kind != "exit" and len(outcomes) > 1:
+            # An exit that may be a failure is no healthy way round what follows.
+            if not (leave.kind == "exit" and leave.exception) and len(outcomes) > 1:
                 self.doubt(leave.kind, leave.exception)
         if len(leaves) == len(outcomes):
             raise min(leaves, key=lambda leave: EXITS.index(leave.kind))

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 import dataclasses
 import os
+import re
 import sys
 from pathlib import Path, PurePath
 from typing import TYPE_CHECKING, Any
@@ -19,6 +20,12 @@ from greenflag.preflight.reading.world import World
 
 if TYPE_CHECKING:
     from greenflag.preflight.reading.reader import Reader
+
+_COMPILED = (".so", ".pyd", ".pyc", ".pyx")
+_BRINGS_CODE = re.compile(
+    r"^site\.|^sys\.(meta_path|path_hooks|modules\.(update|setdefault))"
+    r"|\.(extractall|unpack_archive|copytree|clone_from)$"
+)
 
 
 def execute(reader: Reader, node: ast.Import | ast.ImportFrom) -> None:
@@ -80,12 +87,31 @@ def _may_fail(reader: Reader, present: bool | None, exception: str) -> None:
 def _record(reader: Reader, node: ast.Import | ast.ImportFrom, module: str, name: str | None) -> None:
     site, top = reader.site(node), module.partition(".")[0]
     provided = top in sys.stdlib_module_names or reader.world.target.provides(top)
-    if not provided and (reader.search_path.items is None or reader.unread_folders):
-        # It may be a file of the user's in a folder that is only known at run time.
+    is_supplied = f"{module}.{name}" in reader.patched or f"sys.modules[{module}]" in reader.patched
+    if is_supplied or (not provided and _is_compiled(reader, top)):
+        return
+    if not provided and (reader.search_path.items is None or _may_have_arrived(reader, top)):
+        # It may be in a folder that is only known at run time, or be put there by the script.
         site = dataclasses.replace(site, undecided=True)
     reader.program.imports.append(Import(module, name, site, node))
     present = is_importable(reader, module, None if name == "*" else name)
     _may_fail(reader, present, "ImportError" if name and provided else "ModuleNotFoundError")
+
+
+def _is_compiled(reader: Reader, name: str) -> bool:
+    entries = (each for each in reader.search_path.items or () if isinstance(each, str | PurePath))
+    files = (file for entry in entries for file in Path(reader.folder or "", entry).glob(f"{name}.*"))
+    return any(file.suffix in _COMPILED for file in files)
+
+
+def _may_have_arrived(reader: Reader, name: str) -> bool:
+    """The script has installed or unpacked something, or has handled a file of this name."""
+    cells = (cell for source in reader.program.sources for cell in source.cells)
+    return (
+        reader.unread_folders
+        or any(_BRINGS_CODE.search(call.name) for call in reader.program.calls)
+        or any(re.search(rf"""["'/]{re.escape(name)}\.py["']""", cell.code) for cell in cells)
+    )
 
 
 def _import_from(reader: Reader, node: ast.ImportFrom, alias: ast.alias) -> None:

@@ -15,7 +15,7 @@ from greenflag.preflight.reading import attributes, containers, imports, operato
 from greenflag.preflight.reading.handover import record_call
 from greenflag.preflight.reading.objects import OPEN, Bound, Instance, Items, Passed, Super, Table
 from greenflag.preflight.reading.statements import leave_program
-from greenflag.preflight.reading.values import SOME_TEXT, UNKNOWN, Ref, Slots, Symbol, either
+from greenflag.preflight.reading.values import SOME_TEXT, UNKNOWN, Keyword, Ref, Slots, Symbol, either
 
 if TYPE_CHECKING:
     from greenflag.preflight.reading.reader import Reader
@@ -83,6 +83,7 @@ models("argparse.ArgumentParser")(parsers.argument_parser)
 models("transformers.HfArgumentParser", "trl.TrlParser")(parsers.dataclass_parser)
 models("builtins.__magic__")(shell.run_magic)
 models("os.system", "os.popen", *(f"subprocess.{each}" for each in shell.SUBPROCESS))(shell.run_process)
+models("pip.main", "pip._internal.main", "pip._internal.cli.main.main")(shell.run_pip)
 models("os.chdir")(lambda reader, passed: shell.change_folder(reader, _first(passed)))
 models("importlib.import_module")(imports.import_by_name)
 models("functools.wraps")(lambda reader, passed: Ref("functools.wraps"))
@@ -90,7 +91,9 @@ models("builtins.get_ipython")(lambda reader, passed: Ref("builtins.get_ipython(
 models("builtins.get_ipython().system")(shell.run_process)
 models("builtins.get_ipython().run_line_magic")(shell.run_converted_magic)
 models("builtins.print")(lambda reader, passed: None)
-models("sys.stdin.isatty", "sys.stdout.isatty")(lambda reader, passed: False)
+models("sys.stdin.isatty", "sys.stdout.isatty", "sys.stderr.isatty", "os.isatty")(
+    lambda reader, passed: False
+)
 models("builtins.bool")(lambda reader, passed: _answer(operators.truth(_first(passed))))
 
 
@@ -192,6 +195,34 @@ def _copy(reader: Reader, passed: Passed) -> Any:
     if isinstance(value, Table):
         return containers.copy_table(value)
     return Items(value.items) if isinstance(value, Items) else NotImplemented
+
+
+@models("dataclasses.asdict")
+def _asdict(reader: Reader, passed: Passed) -> Any:
+    value = _first(passed)
+    if not isinstance(value, Instance) or not value.kind or value.kind.bases or OPEN in value.slots:
+        return NotImplemented
+    fields = {name: value.slots.get(name, UNKNOWN) for name in value.kind.fields}
+    # What can change is copied, and a nested dataclass becomes a dict.
+    table = Table(
+        Slots(
+            {
+                name: UNKNOWN if isinstance(each, Table | Items | Instance) else each
+                for name, each in fields.items()
+            }
+        )
+    )
+    table.origins = {
+        name: Keyword(None, each.site.span) for name, each in value.kind.fields.items() if each.site
+    }
+    return table
+
+
+@models("unittest.mock.patch", "mock.patch")
+def _patch(reader: Reader, passed: Passed) -> Any:
+    if isinstance(name := passed.get("target", 0), str):
+        reader.flow.write(reader.patched, name, UNKNOWN)
+    return NotImplemented
 
 
 @models("functools.partial")

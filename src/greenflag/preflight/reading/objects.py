@@ -116,6 +116,7 @@ class Field:
     default: Any = MISSING
     aliases: tuple[str, ...] = ()
     site: Site | None = None
+    factory: Class | None = None
 
 
 @dataclass(eq=False, repr=False)

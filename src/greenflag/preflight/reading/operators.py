@@ -135,6 +135,8 @@ def chain(reader: Reader, node: ast.Compare) -> Any:
 
 
 def compare(reader: Reader, op: ast.cmpop, left: Any, right: Any) -> bool | None:
+    if left is not None and right is not None and isinstance(op, ast.Eq | ast.NotEq | ast.In | ast.NotIn):
+        reader.program.parsed_texts += (each for each in (left, right) if isinstance(each, SentText))
     if isinstance(op, ast.In | ast.NotIn):
         answer = containers.contains(reader, right, left)
     elif isinstance(op, ast.Is | ast.IsNot):

@@ -48,6 +48,7 @@ def call_method(reader: Reader, parser: Parser, name: str, passed: Passed) -> An
 
     if name == "add_argument":
         _add_argument(reader, parser, passed)
+        return parser  # It stands for the new option, so that a change to that is seen.
     elif name in ("add_argument_group", "add_mutually_exclusive_group"):
         return parser
     elif name == "set_defaults":

@@ -100,6 +100,8 @@ class Program:
     variable_reads: list[VariableRead] = field(default_factory=list)
     tested_texts: list[tuple[SentText, Site]] = field(default_factory=list)
     """Arguments whose raw text was used as a condition."""
+    parsed_texts: list[SentText] = field(default_factory=list)
+    """Arguments whose text the script compares or converts itself."""
     replaced: set[str] = field(default_factory=set)
     """Library attributes that the script assigns to, such as `sys.stdin`."""
     stops: list[Site] = field(default_factory=list)

@@ -6,6 +6,7 @@ import dataclasses
 import os
 import re
 import shlex
+from contextlib import suppress
 from pathlib import Path, PurePath
 from typing import TYPE_CHECKING, Any
 
@@ -20,7 +21,13 @@ if TYPE_CHECKING:
     from greenflag.preflight.reading.reader import Reader
 
 SUBPROCESS = ("run", "call", "check_call", "check_output", "Popen", "getoutput")
+MAX_SCRIPT_BYTES = 1 << 16
+_SHELL_SCRIPT = re.compile(r"[\w./-]+\.sh\b")
 _VARIABLE = re.compile(r"\{(sys\.executable|\w+)\}|\$(\w+)")
+_MAY_BRING_CODE = re.compile(
+    r"\b(git clone|unzip|tar|wget|curl|cp|mv|ln|gdown|rsync|make|protoc|setup\.py)\b|\.sh\b"
+    r"|\binstall\b.{0,500}[${]|^$"  # The packages, or the whole command, are only known at run time.
+)
 
 
 def run_magic(reader: Reader, passed: Passed) -> Any:
@@ -74,6 +81,12 @@ def run_process(reader: Reader, passed: Passed) -> Any:
     return NotImplemented
 
 
+def run_pip(reader: Reader, passed: Passed) -> Any:
+    """`pip.main([...])`."""
+    words = containers.items_of(passed.get("args", 0))
+    return run_process(reader, Passed(passed.node, [("pip", *(words or ("install", UNKNOWN)))]))
+
+
 def change_folder(reader: Reader, folder: Any) -> None:
     known = isinstance(folder, str | PurePath) and reader.folder and reader.flow.certain
     reader.folder = Path(os.path.normpath(os.path.join(reader.folder or "", folder))) if known else None
@@ -92,11 +105,28 @@ def _record(reader: Reader, text: str, passed: Passed, line: int | None = None) 
     site = reader.site(passed.node)
     if line is not None:
         site = dataclasses.replace(site, line=line)
-    if re.search(r"\b(git clone|unzip|tar|wget|curl|cp|gdown)\b", text):
+    if _MAY_BRING_CODE.search(text):
         reader.unread_folders = True
     reader.program.commands.append(
         Command(text, site, len(reader.program.calls), reader.folder, environment.snapshot(reader))
     )
+    # A shell script has conditions of its own, so each of its installs is only possible.
+    unsure = dataclasses.replace(site, undecided=True)
+    last = reader.program.commands[-1]
+    reader.program.commands += (
+        dataclasses.replace(last, text=each, site=unsure) for each in _installs_within(reader, text)
+    )
+
+
+def _installs_within(reader: Reader, command: str) -> list[str]:
+    """The install lines of the shell scripts that a command names."""
+    lines = []
+    for name in _SHELL_SCRIPT.findall(command[:1000]) if reader.folder else ():
+        path = Path(reader.folder or "", name)
+        with suppress(OSError, ValueError):
+            if path.is_file() and path.stat().st_size < MAX_SCRIPT_BYTES:
+                lines += path.read_text(errors="replace").replace("\\\n", " ").splitlines()
+    return [line.strip() for line in lines if re.match(r"[^#]*\bpip3? install\b", line)]
 
 
 def _run_cell_magic(reader: Reader, magic: Magic, text: str, passed: Passed) -> None:

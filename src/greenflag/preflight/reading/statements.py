@@ -7,7 +7,7 @@ import functools
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-from greenflag.preflight.reading import containers, definitions, imports, operators
+from greenflag.preflight.reading import containers, definitions, handlers, imports, operators
 from greenflag.preflight.reading.attributes import set_attribute
 from greenflag.preflight.reading.flow import Leave, handles
 from greenflag.preflight.reading.objects import Items, Passed, Table
@@ -17,7 +17,6 @@ if TYPE_CHECKING:
     from greenflag.preflight.reading.reader import Reader
 
 MAX_TURNS = 64
-_EXIT_CALLS = ("exit", "quit", "_exit", "abort")
 
 
 def execute(reader: Reader, node: ast.stmt) -> None:
@@ -96,7 +95,7 @@ def stop(reader: Reader, node: ast.AST, exception: str) -> None:
 def leave_program(reader: Reader, passed: Passed) -> None:
     status = passed.get("code", 0)
     if isinstance(status, Symbol) or not status:
-        raise Leave("exit")
+        raise Leave("exit", "SystemExit" if isinstance(status, Symbol) else "")
     stop(reader, passed.node, "SystemExit")
 
 
@@ -175,8 +174,7 @@ def _with(reader: Reader, node: ast.With | ast.AsyncWith) -> None:
     suppressed: list[str] = []
     for item in node.items:
         manager = reader.evaluate(item.context_expr)
-        if isinstance(manager, Call) and manager.name == "contextlib.suppress":
-            suppressed += [_class_name(each) for each in getattr(manager.node, "args", ())]
+        suppressed += handlers.suppressed_by(reader, item.context_expr, manager)
         if item.optional_vars:
             assign(reader, item.optional_vars, manager if isinstance(manager, Call) else UNKNOWN)
 
@@ -220,7 +218,7 @@ def _fits(reader: Reader, subject: Any, pattern: ast.pattern) -> bool | None:
 
 def _raise(reader: Reader, node: ast.Raise) -> None:
     raised = node.exc.func if isinstance(node.exc, ast.Call) else node.exc
-    name = _class_name(raised)
+    name = handlers.class_name(raised)
     if name == "SystemExit":
         leave_program(reader, Passed(node, [reader.evaluate(each) for each in getattr(node.exc, "args", ())]))
     else:
@@ -236,21 +234,6 @@ def _declare(reader: Reader, node: ast.Global | ast.Nonlocal) -> None:
             reader.scope.outer[name] = home
 
 
-def _class_name(node: ast.AST | None) -> str:
-    return str(getattr(node, "id", None) or getattr(node, "attr", "BaseException"))
-
-
-def _handled(handler: ast.ExceptHandler) -> list[str]:
-    return [_class_name(each) for each in getattr(handler.type, "elts", [handler.type])]
-
-
-def _ends_job(handler: ast.ExceptHandler) -> bool:
-    last = handler.body[-1]
-    if isinstance(last, ast.Expr) and isinstance(last.value, ast.Call):
-        return _class_name(last.value.func) in _EXIT_CALLS
-    return isinstance(last, ast.Raise)
-
-
 def _cannot_raise(statement: ast.stmt) -> bool:
     """Imports do not count here: one that may fail casts its own doubt."""
     simple = isinstance(statement, ast.Assign) and isinstance(statement.value, ast.Constant | ast.Name)
@@ -259,7 +242,7 @@ def _cannot_raise(statement: ast.stmt) -> bool:
 
 def _try(reader: Reader, node: Any) -> None:
     flow = reader.flow
-    survived = [name for handler in node.handlers if not _ends_job(handler) for name in _handled(handler)]
+    survived = handlers.survived(reader, node)
     is_safe = all(map(_cannot_raise, node.body))
 
     def body() -> None:
@@ -282,8 +265,10 @@ def _try(reader: Reader, node: Any) -> None:
     try:
         first = flow.attempt(body, certain=True)
         raised = first.leave.exception if first.leave and first.leave.kind == "raise" else None
-        taker = next((each for each in node.handlers if raised and handles(_handled(each), raised)), None)
-        if taker:
+        takers = (
+            each for each in node.handlers if raised and handles(handlers.handled(reader, each), raised)
+        )
+        if taker := next(takers, None):
             first.leave = None
             flow.join([first])
             recover(taker)

@@ -1,5 +1,7 @@
 from __future__ import annotations
 
+from dataclasses import replace
+
 from greenflag.preflight.reading.command_line import Match, Parse, SentText
 from greenflag.preflight.reading.program import Site
 from greenflag.preflight.registry import Reports, error, rule, warning
@@ -35,7 +37,12 @@ def misread_boolean(subject: Subject) -> Reports:
     for parse, match in matches(subject):
         if match.words and not parse.site.catches("SystemExit"):
             yield from _at_the_parser(subject, parse, match, match.words[0])
-    used: list[tuple[SentText, Site]] = list(subject.program.tested_texts)
+    # A script that parses the text itself may only be asking whether there is any.
+    parsed = {text.option for text in subject.program.parsed_texts}
+    used: list[tuple[SentText, Site]] = [
+        (text, replace(site, undecided=True) if text.option in parsed else site)
+        for text, site in subject.program.tested_texts
+    ]
     for call in training_arguments(subject):
         used += [(text, call.site) for name in _SWITCHES if isinstance(text := call.get(name), SentText)]
     for text, site in used:

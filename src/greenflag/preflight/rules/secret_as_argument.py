@@ -9,6 +9,7 @@ from greenflag.preflight.secrets import TOKEN, is_secret_name
 from greenflag.preflight.subject import Subject
 
 _SHORTEST = 8
+_REFERENCES = ("/", "./", "~", "arn:", "s3://", "<", "env:", "${", "{{")
 
 
 @rule("secret-as-argument", family="Arguments")
@@ -64,6 +65,6 @@ def _is_secret(name: str, value: Any) -> bool:
         )
         return value is SOME_TEXT or any(fetched) or is_secret_name(name)
     text = str(value)
-    names_it = text.startswith(("/", "./", "~", "arn:", "s3://", "<")) or is_secret_name(text)
+    names_it = text.startswith(_REFERENCES) or is_secret_name(text.removeprefix("$"))
     is_plausible = isinstance(value, str) and len(text) >= _SHORTEST and not names_it
     return bool(TOKEN.search(text)) or (is_secret_name(name) and is_plausible)

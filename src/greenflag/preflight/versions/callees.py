@@ -27,6 +27,8 @@ def member_of(path: str) -> tuple[str, str] | None:
 
 def library_calls(program: Program) -> Iterator[tuple[Call, str]]:
     for call in program.calls:
+        if not program.replaced.isdisjoint((f"{call.name}.__init__", call.name.replace("()", ""))):
+            continue  # The script's own version may take anything.
         if member := member_of(call.name):
             yield call, ".".join(member)
         elif _ON_A_CLASS.fullmatch(call.name):
