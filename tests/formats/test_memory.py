@@ -112,6 +112,7 @@ def test_arrays_of_any_rank_become_lists(rows_of):
         ({"a": [1], "b": [1, 2]}, "'a' has 1, 'b' has 2"),
         ({"a": [1, "x"]}, "'a' has no single type"),
         ({"a": "text"}, "'a' is a single value"),
+        ({"a": {"x", "y"}}, "'a' is a set"),
         (pa.table([[1], [2]], ["a", "a"]), "2 columns are named 'a'"),
         (pa.table({"a": [pa.MonthDayNano([1, 2, 3])]}), "no release of `datasets` can hold"),
         ({"_type": [[{"a": 1}]]}, "cannot load a list of structs"),

@@ -45,6 +45,7 @@ def test_an_empty_table_takes_its_types_from_the_first_values(tmp_path):
     [
         (lambda t: t.add_column("x", [1]), "1 values for 4 rows"),
         (lambda t: t.add_column("x", "abcd"), "single value"),
+        (lambda t: t.add_column("x", set("abcd")), "no order"),
         (lambda t: t.add_column("x", [1, "a", 2, 3]), "no single type"),
         (lambda t: t.add_column("", [1] * 4), "column's name"),
         (lambda t: t.add_column("x", [1] * 4, feature="big"), "not a column type"),

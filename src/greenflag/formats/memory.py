@@ -104,6 +104,8 @@ def _column(name: str, values: Any) -> pa.Array | pa.ChunkedArray:
         return values
     if isinstance(values, str | bytes | Mapping) or not hasattr(values, "__iter__"):
         raise DataError(f"Column {name!r} is a single value.", help="give a list with one value per row")
+    if isinstance(values, set | frozenset):
+        raise DataError(f"Column {name!r} is a set, which has no order.", help="give a list, in row order")
     if _is(values, "torch", "Tensor"):
         values = values.detach().cpu().numpy()
     try:

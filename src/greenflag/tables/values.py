@@ -24,6 +24,8 @@ def column_of(name: str, values: Any, feature: Any = None) -> tuple[pa.ChunkedAr
     """The values as Arrow data with their feature, which is inferred unless one is given."""
     if isinstance(values, str | bytes | Mapping) or not isinstance(values, Iterable):
         raise TableError(f"Column {name!r} is a single value.", help="give a list with one value per row")
+    if isinstance(values, set | frozenset):
+        raise TableError(f"Column {name!r} is a set, which has no order.", help="give a list, in row order")
     typed = hasattr(values, "type") or hasattr(values, "dtype")
     values = values if typed or isinstance(values, list) else list(values)
     source: Any = {name: values}
