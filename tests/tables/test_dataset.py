@@ -25,7 +25,7 @@ FEATURES = Features(
     grid=Array2D((2, 2), "int32"),
     grids={"all": Sequence(Array2D((1, 2), "float32"))},
     spans=[{"start": Value("int32"), "kind": ClassLabel(names=["a", "b"])}],
-    pair=Translation(languages=["de", "en"]),
+    pair=Translation(languages=["en", "de"]),
     vector=Sequence(Sequence(Value("float32"), length=2), length=2),
 )
 

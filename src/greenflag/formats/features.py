@@ -168,7 +168,9 @@ def _describe_named(type: pa.DataType, hint: Any, path: tuple[str, ...]) -> tupl
         languages = hint.get("languages")
         if not isinstance(languages, list) or names != sorted(map(str, languages)):
             return None
-        return _item(pa.struct(dict.fromkeys(names, pa.string()))), {"languages": names, "_type": kind}
+        # Arrow's fields are sorted, but two features are equal only with their languages in one order.
+        feature = {"languages": list(map(str, languages)), "_type": kind}
+        return _item(pa.struct(dict.fromkeys(names, pa.string()))), feature
     if kind == "TranslationVariableLanguages":
         if names != ["language", "translation"]:
             return None
