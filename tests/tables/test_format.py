@@ -4,6 +4,7 @@ import base64
 import json
 import shutil
 import zlib
+from datetime import timedelta
 
 import numpy as np
 import pyarrow as pa
@@ -12,6 +13,7 @@ import xxhash
 
 from greenflag import GreenflagError, VersionExpired, create_table, open_table
 from greenflag.storage.store import open_store
+from greenflag.tables.cleaning import clean
 from greenflag.tables.verification import verify
 from support import FIXTURES
 
@@ -128,6 +130,31 @@ def test_a_link_out_of_the_table_is_not_followed(table, tmp_path):
     file.symlink_to(file.rename(tmp_path / "outside"))
     with pytest.raises(GreenflagError, match="leads out"):
         table.to_arrow()
+
+
+@pytest.mark.parametrize(("held", "lost"), [(1, [2]), (1, [2, 3]), (4, [5])])
+def test_a_write_never_takes_the_place_of_a_lost_manifest(table, tmp_path, held, lost):
+    newest = table
+    for _ in range(5):
+        newest = newest.append({"text": ["more"]})
+    behind = open_table(table.location, held)
+    paths = [tmp_path / "table" / "versions" / f"{number:012}.json" for number in lost]
+    for path in paths:
+        path.unlink()
+    with pytest.raises(GreenflagError, match=f"{paths[0].name} is missing"):
+        behind.append({"text": ["hidden"]})
+    assert not paths[0].exists()
+
+
+def test_clean_keeps_a_version_whose_tag_lies_beyond_a_lost_record(table, tmp_path):
+    for name in "abcde":
+        table.tag(name)
+    tagged = table.delete([0, 1]).tag("sixth")
+    newest = tagged.delete([0])
+    (tmp_path / "table" / "retention" / "000000000005.json").unlink()
+    with pytest.raises(GreenflagError, match=r"000000000005\.json is missing"):
+        clean(newest, timedelta(0))
+    assert open_table(table.location, tagged.version).to_arrow()["text"].to_pylist() == ["c", "d"]
 
 
 @pytest.mark.parametrize("hint", ["", "nonsense", "999", "1"])

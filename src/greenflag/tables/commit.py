@@ -33,8 +33,10 @@ def commit(base: Snapshot, staging: Staging, apply: Apply, identity: Hashable) -
     head = base
     rewrites: list[Rewrite] | None = None
     with Staging(store) as upkeep:
-        for _ in attempts(store):
+        for attempt in attempts(store):
             head = head.latest()
+            if not attempt:
+                versions(store).require_end(head.version)
             # What is written in this context belongs to one attempt alone.
             with Staging(store) as scratch, suppress(_Superseded):
                 draft = Draft(base, head, scratch)

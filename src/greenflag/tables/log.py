@@ -68,6 +68,12 @@ class Log:
                 low += step
         return low
 
+    def require_end(self, number: int) -> None:
+        """Refuse a lost record's place, which looks like the end: later records would hide one put there."""
+        beyond = (later for later in {number + 2, self.hinted()} if later > number + 1)
+        if any(map(self.has, beyond)) and not self.has(number + 1):
+            raise Damaged(self.url(number + 1), "is missing")
+
     def hinted(self) -> int:
         """A number that the log has reached, or 0. It may lag."""
         with suppress(Missing, ValueError):

@@ -41,6 +41,7 @@ def change_retention(store: Store, edit: Callable[[Retention], Retention]) -> Re
     log = retention_log(store)
     for _ in attempts(store):
         number = log.newest()
+        log.require_end(number)
         before = read_retention(store, number)
         if (after := edit(before)) == before:
             break
