@@ -4,8 +4,10 @@ TORCH_CPU_INDEX ?= https://download.pytorch.org/whl/cpu
 BIN := .venvs/test/bin
 PACKAGES_demo := '.[train]'
 PACKAGES_test := '.[train,sagemaker,kaggle,ray]' --group dev
+# uv compiles nothing, so without bytecode every start of Python would compile transformers again.
+unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint constraints
+.PHONY: demo test bench lint constraints
 
 demo: .venvs/demo/installed
 	.venvs/demo/bin/greenflag finetune examples/support-tickets.csv
@@ -13,6 +15,14 @@ demo: .venvs/demo/installed
 test: .venvs/test/installed
 	$(BIN)/python tools/prepare_tests.py
 	tools/isolated $(BIN)/python -m pytest --numprocesses 2 --dist loadgroup $(ARGS)
+
+# Every benchmark beside its peer, one after another: about an hour on two cores. See docs/performance.md.
+bench: .venvs/test/installed
+	$(BIN)/uv pip install --quiet --python $(BIN)/python --constraint constraints.txt --group benchmarks
+	$(BIN)/python tools/prepare_tests.py minio
+	set -e; for name in overhead check data_rules batches read_csv convert tables compute; do \
+		echo "== $$name"; tools/isolated $(BIN)/python benchmarks/$$name.py; done
+	$(BIN)/python benchmarks/finetune.py $(if $(BANKING77),--banking77 $(BANKING77))
 
 lint: .venvs/test/installed
 	$(BIN)/ruff check
