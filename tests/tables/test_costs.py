@@ -11,6 +11,7 @@ from greenflag import create_table, open_table
 from greenflag.storage.local import LocalStore
 from greenflag.storage.store import open_store
 from greenflag.tables import rewriting, spans, staging
+from greenflag.tables.manifest import Blob, Piece, Rows
 
 
 @pytest.fixture(autouse=True)
@@ -56,3 +57,15 @@ def test_small_writes_are_merged_without_a_manual_step(tmp_path, monkeypatch):
     assert open_table(tmp_path) == table
     assert len(calls) <= 7
     assert "list" not in calls
+
+
+def test_looking_for_clutter_visits_only_crowded_windows_however_many_pieces_there_are(monkeypatch):
+    rows, count = 10_000, 3000
+    pieces = [Piece(Rows(0, rows, rows), Blob("a", 0, spans.PIECE_BYTES, "0"))] * count
+    piece = np.concatenate([np.arange(7), np.full(1999, 7), np.arange(7, count)])
+    length = np.where(piece == 7, rows // 2000, rows)
+    column = spans.Spans(pa.string(), pieces, piece, np.zeros_like(piece), length)
+    visited, between = [], spans.Spans.between
+    monkeypatch.setattr(spans.Spans, "between", lambda *args: visited.append(args[1:]) or between(*args))
+    assert column.most_cluttered() == (7 * rows, 8 * rows)
+    assert visited == [(7 * rows, 8 * rows)]

@@ -82,12 +82,8 @@ def apply_rewrites(draft: Draft, rewrites: Sequence[Rewrite], *, only_if_untouch
 
 
 def _most_cluttered(head: Snapshot, column: Column, cells: Cells) -> list[RowSet]:
-    spans = Spans.of(cells, head.field(column).type)
-    if len(spans) > FREE_SPANS:
-        clutter, window = max((spans.between(*window).clutter, window) for window in spans.windows())
-        if clutter > 1:
-            return [head.live.between(*window)]
-    return []
+    window = Spans.of(cells, head.field(column).type).most_cluttered()
+    return [head.live.between(*window)] if window else []
 
 
 def _small_pieces(cells: Cells, bytes_written: int) -> list[RowSet]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
@@ -76,14 +76,23 @@ class Spans:
         length[0] -= start - self.positions[first]
         return Spans(self.type, self.pieces, self.piece[first : last + 1], offset, length)
 
-    def windows(self) -> Iterator[tuple[int, int]]:
+    def windows(self) -> list[tuple[int, int]]:
         """Ranges of positions. They begin where large pieces do, so a rewrite replaces those whole."""
         large = np.array([*(piece.size >= LARGE_BYTES for piece in self.pieces), False])
         pieces, first_use = np.unique(self.piece, return_index=True)
         cuts = sorted_union([np.array([0, len(self)]), first_use[large[pieces]]])
-        for first, last in pairwise(cuts.tolist()):
-            low, high = self.sizes[first], self.sizes[last]
-            parts = max(1, round((high - low) / PIECE_BYTES))
-            inner = np.interp(np.linspace(low, high, parts + 1)[1:-1], self.sizes, self.positions)
-            edges = sorted_union([self.positions[[first, last]], inner.astype(np.int64)])
-            yield from pairwise(edges.tolist())
+        sizes = self.sizes[cuts]
+        parts = np.rint(np.diff(sizes) / PIECE_BYTES).astype(np.int64)
+        marks = [np.linspace(sizes[n], sizes[n + 1], parts[n] + 1)[1:-1] for n in np.flatnonzero(parts > 1)]
+        inner = np.interp(np.concatenate([[], *marks]), self.sizes, self.positions).astype(np.int64)
+        return list(pairwise(sorted_union([self.positions[cuts], inner]).tolist()))
+
+    def most_cluttered(self) -> tuple[int, int] | None:
+        """The window whose slices cost most, if they cost more than rewriting it as one piece."""
+        if len(self) <= FREE_SPANS:
+            return None
+        windows = np.array(self.windows())
+        first, last = np.searchsorted(self.positions, windows - [0, 1], "right").T
+        crowded = [(start, stop) for start, stop in windows[last - first >= FREE_SPANS].tolist()]
+        clutter, window = max(((self.between(*each).clutter, each) for each in crowded), default=(0, None))
+        return window if clutter > 1 else None
