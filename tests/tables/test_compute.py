@@ -125,3 +125,17 @@ def test_a_wrong_computation_commits_nothing(table, options, words):
     with pytest.raises(GreenflagError, match=words):
         table.compute(**{"fn": Upper(), "inputs": ["text"], "outputs": ["x"], **options})
     assert table.latest() == table
+
+
+def test_a_tokenizers_outputs_get_the_types_that_map_gives_them(tmp_path):
+    def tokenize(batch):
+        ids = [[70_000, len(text)] for text in batch["text"]]
+        return {"input_ids": ids, "attention_mask": [[1, 1] for _ in ids], "other": ids}
+
+    table = create_table(tmp_path / "texts", {"text": ["a", "bb", "ccc"]})
+    mapped = table.to_dataset().map(tokenize, batched=True)
+    table = table.compute(tokenize, ["text"], ["input_ids", "attention_mask", "other"], batch_size=2)
+    assert table.features == mapped.features
+    assert table.to_dataset()[:] == mapped[:]
+    wide = table.compute(lambda batch: {"token_type_ids": [[300]] * 3}, ["text"], ["token_type_ids"])
+    assert wide.to_dataset()[2]["token_type_ids"] == [300]

@@ -6,6 +6,7 @@ without data or credentials, so an engine only has to hand out shares.
 
 from __future__ import annotations
 
+import contextlib
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -37,6 +38,11 @@ if TYPE_CHECKING:
 
 Function = Callable[[dict[str, list[Any]]], Any]
 MAX_SECONDS_BETWEEN_COMMITS = 30
+# A tokenizer's outputs get the types that `Dataset.map` gives them, which take a third of the room.
+_TOKEN_TYPES = {
+    "input_ids": pa.int32(),
+    **dict.fromkeys(("attention_mask", "token_type_ids", "special_tokens_mask"), pa.int8()),
+}
 
 
 def compute(
@@ -190,7 +196,7 @@ class Computation:
                     f"fn returned no {name!r}, only {', '.join(map(repr, names)) or 'an empty dict'}.",
                     help="return every column named in outputs",
                 )
-            columns[name] = column_of(name, returned[name], self.features.get(name))
+            columns[name] = column_of(name, _narrowed(name, returned[name]), self.features.get(name))
             if len(columns[name][0]) != len(rows):
                 raise TableError(
                     f"fn returned {len(columns[name][0]):,} values of {name!r} for {len(rows):,} rows.",
@@ -254,6 +260,14 @@ class Computation:
 class _Result:
     rows: RowSet
     columns: dict[str, tuple[pa.ChunkedArray, Any]]
+
+
+def _narrowed(name: str, values: Any) -> Any:
+    first = values[0] if name in _TOKEN_TYPES and isinstance(values, list) and values else None
+    if isinstance(first, list) and first and all(type(item) is int for item in first):
+        with contextlib.suppress(pa.ArrowException, OverflowError, TypeError):
+            return pa.array(values, pa.list_(_TOKEN_TYPES[name]))
+    return values
 
 
 def _recipe(column: Column | None) -> Recipe | None:
