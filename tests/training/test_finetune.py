@@ -2,6 +2,7 @@ import csv
 import json
 import random
 import sys
+from collections import Counter
 from pathlib import Path
 
 import numpy as np
@@ -10,7 +11,7 @@ import pytest
 import greenflag
 from greenflag.formats.source import open_data
 from greenflag.runs.labelled import choose_columns
-from greenflag.training.scores import score, stratified_split
+from greenflag.training.scores import class_scores, confusions, score, stratified_split
 from support import ASSETS, cli, program
 from support.jobs import log_of, write
 
@@ -53,6 +54,11 @@ def test_from_a_labelled_file_to_a_model_that_a_stock_pipeline_loads():
     assert run.metrics()[-1]["validation_macro_f1"] == best
     assert run.record["data"]["train"]["source"] == str(Path("train.csv").absolute())
     assert run.record["findings"] == []
+    test = summary["scores"]["test"]
+    assert [(each["text"], each["label"]) for each in test["mistakes"]] == [(WORDS[0], "unheard of")]
+    assert [(each["label"], each["rows"]) for each in test["confusions"]] == [("unheard of", 1)]
+    assert cli("report", "out").returncode == 0
+    assert "Labelled <b>unheard of</b>" in Path("report.html").read_text()
 
     texts, labels = zip(*sentences(9, seed=2), strict=True)
     classify = pipeline("text-classification", model=str(run.model_dir))
@@ -139,7 +145,7 @@ def test_the_split_is_stratified_and_leaves_every_class_a_row_to_train_on():
 
 
 def test_scores_agree_with_scikit_learn():
-    from sklearn.metrics import accuracy_score, f1_score
+    from sklearn.metrics import accuracy_score, f1_score, precision_recall_fscore_support
 
     predicted, actual = np.random.default_rng(0).choice([0, 1, 2, 5, 7], (2, 20))
     expected = {
@@ -147,3 +153,12 @@ def test_scores_agree_with_scikit_learn():
         "macro_f1": f1_score(actual, predicted, average="macro"),
     }
     assert score(predicted, actual) == pytest.approx(expected)
+    names = list("abcdefgh")
+    ours = [list(each.values())[1:] for each in class_scores(predicted, actual, names)]
+    np.testing.assert_allclose(
+        np.transpose(ours), precision_recall_fscore_support(actual, predicted, zero_division=0)
+    )
+    pairs = Counter((names[a], names[p]) for a, p in zip(actual, predicted, strict=True) if a != p)
+    found = confusions(predicted, actual, names, 3)
+    assert [each["rows"] for each in found] == sorted(pairs.values(), reverse=True)[:3]
+    assert all(pairs[each["label"], each["predicted"]] == each["rows"] for each in found)

@@ -28,6 +28,8 @@ from greenflag.runs.run import Run
 
 _NEEDS = ("torch", "transformers", "accelerate")
 _SPLITS = {"train": ("", "train"), "validation": ("validation", "valid", "val", "dev"), "test": ("test",)}
+# By default torch's threads spin for long while they wait, which is several times slower on a machine in use.
+_BRIEF_SPINNING = {"OMP_WAIT_POLICY": "PASSIVE", "GOMP_SPINCOUNT": "20000"}
 _ENTRY_POINT = "from greenflag_training.finetune import main\n\nmain()\n"
 
 
@@ -52,8 +54,8 @@ class _Source:
 def finetune(recipe: Recipe, settings: dict[str, Any], output: Path | None) -> Run:
     """`settings` are the keywords of a Job that say where it runs."""
     job = Job(_script(), **settings)
-    # By default torch's threads spin while they wait, which is several times slower on a machine in use.
-    job = job.replace(env={"OMP_WAIT_POLICY": os.environ.get("OMP_WAIT_POLICY", "PASSIVE"), **job.env})
+    if not _BRIEF_SPINNING.keys() & {*os.environ, *job.env}:
+        job = job.replace(env={**_BRIEF_SPINNING, **job.env})
     _require_ready(recipe, job, output)
     sources = _open_sources(recipe)
     train = choose_columns(sources["train"].rows, recipe.data, recipe.text, recipe.label)

@@ -17,16 +17,19 @@ import numpy as np
 import torch
 import transformers
 from transformers import AutoConfig, AutoModelForSequenceClassification, AutoTokenizer
-from transformers.trainer_pt_utils import LengthGroupedSampler
 
+from .grouping import LengthGroupedOrder
 from .head import fit_head
-from .inference import logits_of
-from .scores import score, stratified_split
-from .texts import Texts, column, load_texts
+from .inference import predict
+from .scores import class_scores, confusions, score, stratified_split
+from .texts import Texts, load_texts
 
 MAX_LENGTH = 512
 PATIENCE = 2
+MAX_TRAINED_EMBEDDINGS = 1_000_000
 EXAMPLES = 5
+CONFUSIONS = 10
+MISTAKES = 15
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -38,11 +41,14 @@ def parse_arguments() -> argparse.Namespace:
 
 
 class LengthGroupedTrainer(transformers.Trainer):  # type: ignore[misc]
-    """The argument that asks for this was renamed in transformers 5.2; the method was not."""
+    """Trainer's own grouping holds a Python object for each row, and sorts the batches of each pool."""
+
+    def __init__(self, lengths: Any, **settings: Any) -> None:
+        super().__init__(**settings)
+        self._lengths = lengths
 
     def _get_train_sampler(self, *args: Any, **kwargs: Any) -> Any:
-        lengths = column(self.train_dataset, "length").tolist()
-        return LengthGroupedSampler(self.args.train_batch_size, lengths=lengths)
+        return LengthGroupedOrder(self._lengths, self.args.train_batch_size, self.args.seed)
 
 
 def load_model(name: str, labels: list[str]) -> tuple[Any, Any, int]:
@@ -60,15 +66,22 @@ def load_model(name: str, labels: list[str]) -> tuple[Any, Any, int]:
     )
     positions = getattr(config, "max_position_embeddings", None) or MAX_LENGTH
     tokenizer.model_max_length = min(MAX_LENGTH, tokenizer.model_max_length, max(positions, 0) or MAX_LENGTH)
+    # A batch holds a few hundred different tokens, but a step would update the whole vocabulary.
+    embeddings = model.get_input_embeddings()
+    embeddings.requires_grad_(embeddings.weight.numel() < MAX_TRAINED_EMBEDDINGS)
+    # Dropout takes a tenth of a step on a CPU, and drowns the small differences that the fitted head uses.
+    for module in model.modules():
+        if isinstance(module, torch.nn.Dropout):
+            module.p = 0.0
     return model.float(), tokenizer, tokenizer.model_max_length
 
 
 def training_arguments(model: Any, train: Texts, options: argparse.Namespace) -> Any:
-    is_long = np.percentile(column(train.tokens, "length"), 95) > 256
+    is_long = np.percentile(train.lengths, 95) > 256
     batch_size = 16 if is_long or len(train.labels) < 1000 else 32
     steps_per_epoch = math.ceil(len(train.labels) / batch_size)
     # A small set needs more passes to get a useful number of steps.
-    epochs = min(10, max(3, math.ceil(100 / steps_per_epoch))) if options.epochs is None else options.epochs
+    epochs = min(10, max(2, math.ceil(40 / steps_per_epoch))) if options.epochs is None else options.epochs
     has_gpu = torch.cuda.is_available()
     has_bf16 = has_gpu and torch.cuda.get_device_capability()[0] >= 8
     return transformers.TrainingArguments(
@@ -99,15 +112,15 @@ def training_arguments(model: Any, train: Texts, options: argparse.Namespace) ->
 def make_trainer(
     model: Any, tokenizer: Any, train: Texts, validation: Texts, options: argparse.Namespace
 ) -> Any:
-    pad = transformers.DataCollatorWithPadding(tokenizer)
-    by_length = np.argsort(column(validation.tokens, "length"), kind="stable")
+    by_length = np.argsort(validation.lengths, kind="stable")
     return LengthGroupedTrainer(
+        train.lengths,
         model=model,
         args=training_arguments(model, train, options),
         train_dataset=train.tokens,
         eval_dataset=validation.tokens.select(by_length),
         processing_class=tokenizer,
-        data_collator=lambda rows: pad([{k: v for k, v in row.items() if k != "length"} for row in rows]),
+        data_collator=train.collate,
         preprocess_logits_for_metrics=lambda out, _: (out[0] if isinstance(out, tuple) else out).argmax(-1),
         compute_metrics=lambda result: score(result.predictions, result.label_ids),
         callbacks=[transformers.EarlyStoppingCallback(PATIENCE)],
@@ -116,13 +129,13 @@ def make_trainer(
 
 def train_best(trainer: Any, train: Texts, validation: Texts, model_dir: str) -> Any:
     """Save and return whichever is best on validation data: the fitted head, or one of the epochs."""
-    model, pad = trainer.model, transformers.DataCollatorWithPadding(trainer.processing_class)
-    best = -1.0
-    if fit_head(model, train.tokens, pad, trainer.args.seed):
-        scores = score(logits_of(model, validation.tokens, pad, "Validating").argmax(-1), validation.labels)
+    model, best = trainer.model, -1.0
+    if head := fit_head(model, train, trainer.args.seed):
+        scores = score(predict(model, validation, "Validating")[0], validation.labels)
         trainer.log({f"eval_{name}": value for name, value in scores.items()})
         best = scores["macro_f1"]
         trainer.save_model(model_dir)
+        head.soften()
     elif not trainer.args.num_train_epochs:
         raise ValueError("This model's head cannot be fitted on its own: give --epochs 1 or more.")
     if trainer.args.num_train_epochs:
@@ -132,21 +145,28 @@ def train_best(trainer: Any, train: Texts, validation: Texts, model_dir: str) ->
     return AutoModelForSequenceClassification.from_pretrained(model_dir).to(trainer.args.device)
 
 
-def assess(model: Any, pad: Any, texts: Texts, title: str) -> dict[str, Any]:
-    confidence = torch.softmax(torch.from_numpy(logits_of(model, texts.tokens, pad, title)), -1).numpy()
-    predicted = confidence.argmax(-1)
+def assess(model: Any, texts: Texts, title: str) -> dict[str, Any]:
+    predicted, confidence = predict(model, texts, title)
     names = texts.original.features["label"].names
-    spread_out = np.unique(np.linspace(0, len(predicted) - 1, EXAMPLES).astype(int)).tolist()
-    examples = [
-        {
-            "text": texts.original[row]["text"][:300],
+
+    def example(row: int) -> dict[str, Any]:
+        return {
+            "text": texts.text(row)[:300],
             "label": names[texts.labels[row]],
             "predicted": names[predicted[row]],
-            "confidence": float(confidence[row].max()),
+            "confidence": float(confidence[row]),
         }
-        for row in spread_out
-    ]
-    return {**texts.counts, **score(predicted, texts.labels), "examples": examples}
+
+    spread_out = np.unique(np.linspace(0, len(predicted) - 1, EXAMPLES).astype(int))
+    wrong = np.flatnonzero(predicted != texts.labels)
+    return {
+        **texts.counts,
+        **score(predicted, texts.labels),
+        "examples": [example(row) for row in spread_out],
+        "classes": class_scores(predicted, texts.labels, names),
+        "confusions": confusions(predicted, texts.labels, names, CONFUSIONS),
+        "mistakes": [example(row) for row in wrong[np.argsort(-confidence[wrong], kind="stable")[:MISTAKES]]],
+    }
 
 
 def main() -> None:
@@ -160,7 +180,6 @@ def main() -> None:
     transformers.logging.set_verbosity_error()  # It would warn that the new head is untrained.
     model, tokenizer, max_length = load_model(options.model, labels)
     transformers.logging.disable_progress_bar()  # for every save and load from here on
-    pad = transformers.DataCollatorWithPadding(tokenizer)
     with tempfile.TemporaryDirectory() as scratch:
         data = {
             name: load_texts(path, tokenizer, max_length, scratch) for name, path in channels.items() if path
@@ -177,7 +196,7 @@ def main() -> None:
             train, data = train.select(kept), {"validation": train.select(held), **data}
         trainer = make_trainer(model, tokenizer, train, data["validation"], options)
         best = train_best(trainer, train, data["validation"], os.environ["SM_MODEL_DIR"])
-        results = {name: assess(best, pad, texts, f"Scoring {name}") for name, texts in data.items()}
+        results = {name: assess(best, texts, f"Scoring {name}") for name, texts in data.items()}
     trainer.log(
         {f"{name}_{key}": each[key] for name, each in results.items() for key in ("accuracy", "macro_f1")}
     )

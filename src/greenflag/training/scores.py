@@ -1,4 +1,4 @@
-"""Accuracy, macro F1 and a stratified split, on numpy alone."""
+"""Scores, confusions and a stratified split, on numpy alone."""
 
 from __future__ import annotations
 
@@ -19,6 +19,38 @@ def score(predicted: Any, actual: Any) -> dict[str, float]:
         "accuracy": float(hits.sum() / len(actual)),
         "macro_f1": float(np.mean(2 * hits[seen] / claims[seen])),
     }
+
+
+def class_scores(predicted: Any, actual: Any, names: list[str]) -> list[dict[str, Any]]:
+    """For the classes that occur or are predicted. A ratio of nothing counts as 0."""
+    hits, claims, rows = (
+        np.bincount(each, minlength=len(names)).tolist()
+        for each in (actual[predicted == actual], predicted, actual)
+    )
+    return [
+        {
+            "label": name,
+            "precision": hit / max(1, claimed),
+            "recall": hit / max(1, count),
+            "f1": 2 * hit / (claimed + count),
+            "rows": count,
+        }
+        for name, hit, claimed, count in zip(names, hits, claims, rows, strict=True)
+        if claimed + count
+    ]
+
+
+def confusions(predicted: Any, actual: Any, names: list[str], limit: int) -> list[dict[str, Any]]:
+    """The commonest pairs of a label and a wrong prediction."""
+    pairs, counts = np.unique((actual * len(names) + predicted)[predicted != actual], return_counts=True)
+    return [
+        {
+            "label": names[pairs[n] // len(names)],
+            "predicted": names[pairs[n] % len(names)],
+            "rows": int(counts[n]),
+        }
+        for n in np.argsort(-counts, kind="stable")[:limit]
+    ]
 
 
 def stratified_split(labels: Any, seed: int) -> tuple[Any, Any]:

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 from datasets import load_from_disk
+
+from .batches import fast_batches
 
 
 def column(rows: Any, name: str) -> Any:
@@ -18,14 +20,30 @@ def column(rows: Any, name: str) -> Any:
 @dataclass
 class Texts:
     original: Any  # `text` and `label`
-    tokens: Any  # the model's inputs, `labels` and `length`, row for row
+    origins: Any  # for each row, its number in `original`
+    tokens: Any  # the model's inputs and `labels`
+    collate: Any
     labels: Any
+    lengths: Any
     counts: dict[str, int]
 
     def select(self, rows: Any) -> Texts:
-        return Texts(
-            self.original.select(rows), self.tokens.select(rows), self.labels[rows], {"rows": len(rows)}
+        return replace(
+            self,
+            origins=self.origins[rows],
+            tokens=self.tokens.select(rows),
+            labels=self.labels[rows],
+            lengths=self.lengths[rows],
+            counts={"rows": len(rows)},
         )
+
+    def inputs(self, rows: Any) -> Any:
+        batch = self.collate(self.tokens.__getitems__(rows.tolist()))
+        del batch["labels"]
+        return batch
+
+    def text(self, row: int) -> str:
+        return str(self.original[int(self.origins[row])]["text"])
 
 
 def load_texts(folder: str, tokenizer: Any, max_length: int, scratch: str) -> Texts:
@@ -52,11 +70,12 @@ def load_texts(folder: str, tokenizer: Any, max_length: int, scratch: str) -> Te
         new_fingerprint=os.urandom(8).hex(),
         desc="Tokenising",
     )
-    labels, truncated, blank = (column(tokens, name) for name in ("labels", "truncated", "blank"))
+    notes = ["length", "truncated", "blank"]
+    labels, lengths, truncated, blank = (column(tokens, name) for name in ["labels", *notes])
+    inputs, collate = fast_batches(tokens.remove_columns(notes), tokenizer)
     usable = (labels >= 0) & ~blank
-    texts = Texts(saved, tokens.remove_columns(["truncated", "blank"]), labels, {}).select(
-        np.flatnonzero(usable)
-    )
+    everything = Texts(saved, np.arange(len(saved)), inputs, collate, labels, lengths, {})
+    texts = everything.select(np.flatnonzero(usable))
     texts.counts.update(
         truncated=int((truncated & usable).sum()),
         no_label=int((labels < 0).sum()),
