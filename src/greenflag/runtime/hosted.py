@@ -84,6 +84,7 @@ class _PrintedLog(Log):
 
     def tick(self) -> None:
         """Print the metrics that are new."""
+        super().tick()
         if not os.path.exists(self._metrics):
             return
         restores = read_json(self._restored) if os.path.exists(self._restored) else []

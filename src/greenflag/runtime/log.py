@@ -7,6 +7,7 @@ import time
 from collections import deque
 from typing import Deque
 
+from . import meter
 from .masking import Masker
 from .spec import Spec
 
@@ -18,7 +19,8 @@ _UNFINISHED_BAR = re.compile(r"(^|\s)\d{1,2}%\|.*\| .*\[[^\]]*\]\s*$")
 
 class Log:
     """A progress bar redraws itself many times a second. The log keeps a sample of those drawings,
-    and the newest one goes to a side file for a terminal that is following along."""
+    and the newest one goes to a side file for a terminal that is following along.
+    While a Trainer trains, the meter's line takes the place of its bar."""
 
     def __init__(self, spec: Spec) -> None:
         self._masker = Masker(spec.secrets)
@@ -27,6 +29,9 @@ class Log:
         self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
         self._pending = ""
         self._bar = ""
+        self._shown = ""
+        self._meter_path = spec.private(meter.FILE)
+        meter.forget(self._meter_path)  # A killed attempt leaves its own behind.
         self._bar_logged = time.monotonic()
         self.tail: Deque[str] = deque(maxlen=200)
 
@@ -51,20 +56,19 @@ class Log:
         if "\r" in pending:
             masked = self._masker.text(_visible(pending))
             bar = masked[: self._masker.safe_length(masked)]
-        if bar and time.monotonic() - self._bar_logged > SECONDS_BETWEEN_BARS:
-            self._bar_logged = time.monotonic()
-            kept.append(bar)
+        self._bar = bar
         self.write(*kept)
-        self._show_bar(bar)
+        self._show_progress()
 
     def tick(self) -> None:
         """Called while the job is quiet."""
+        self._show_progress()
 
     def finish(self) -> None:
         if self._pending:
             self.write(_visible(self._pending))
         self._pending = ""
-        self._show_bar("")
+        self._show("")
 
     def write(self, *lines: str) -> None:
         if not lines:
@@ -78,9 +82,17 @@ class Log:
         with contextlib.suppress(OSError), open(self._path, "a", encoding="utf-8", errors="replace") as file:
             file.write(text + "\n")
 
-    def _show_bar(self, bar: str) -> None:
-        if bar != self._bar:
-            self._bar = bar
+    def _show_progress(self) -> None:
+        line = meter.read(self._meter_path)
+        bar = line if meter.replaces(line, self._bar) else self._bar
+        if bar and bar != self._shown and time.monotonic() - self._bar_logged > SECONDS_BETWEEN_BARS:
+            self._bar_logged = time.monotonic()
+            self.emit(self._masker.text(bar))
+        self._show(bar)
+
+    def _show(self, bar: str) -> None:
+        if bar != self._shown:
+            self._shown = bar
             with contextlib.suppress(OSError), open(self._bar_path, "w", encoding="utf-8") as file:
                 file.write(self._masker.text(bar))
 

@@ -4,6 +4,7 @@ import json
 import math
 from typing import Any, Dict
 
+from . import meter
 from .guard import Guard
 from .masking import Masker
 from .patching import when_imported, wrap
@@ -13,6 +14,7 @@ from .spec import Spec
 
 def install(spec: Spec, guard: Guard) -> None:
     trainings: Dict[int, Training] = {}  # those under way, by their Trainer's callback handler
+    meters: Dict[int, meter.Meter] = {}
 
     def train(original: Any, trainer: Any, *args: Any, **kwargs: Any) -> Any:
         guard.before_training()
@@ -22,10 +24,25 @@ def install(spec: Spec, guard: Guard) -> None:
             return trainings[key].run(original, args, kwargs)
         finally:
             trainings.pop(key, None)
+            if key in meters:
+                meters.pop(key).stop()
+
+    def training_step(original: Any, trainer: Any, *args: Any, **kwargs: Any) -> Any:
+        loss = original(trainer, *args, **kwargs)
+        if id(trainer.callback_handler) in meters:
+            meters[id(trainer.callback_handler)].add_loss(loss)
+        return loss
+
+    def on_step_end(original: Any, handler: Any, args: Any, state: Any, *rest: Any, **kwargs: Any) -> Any:
+        if id(handler) in meters:
+            meters[id(handler)].step(state.global_step, state.max_steps)
+        return original(handler, args, state, *rest, **kwargs)
 
     def on_train_begin(original: Any, handler: Any, args: Any, state: Any, *rest: Any, **kwargs: Any) -> Any:
         if id(handler) in trainings:
             trainings[id(handler)].on_begin(state)
+            if state.is_world_process_zero:
+                meters[id(handler)] = meter.Meter(spec.private(meter.FILE), state.global_step)
         return original(handler, args, state, *rest, **kwargs)
 
     def on_save(original: Any, handler: Any, args: Any, state: Any, *rest: Any, **kwargs: Any) -> Any:
@@ -44,9 +61,16 @@ def install(spec: Spec, guard: Guard) -> None:
     ) -> Any:
         if state.is_world_process_zero:
             _append_metrics(spec, dict(logs, step=state.global_step))
+        if id(handler) in meters:
+            meters[id(handler)].logged(logs.get("loss"))
         return original(handler, args, state, control, logs, **kwargs)
 
+    def patch_trainer(module: Any) -> None:
+        wrap(module, "Trainer.train", train)
+        wrap(module, "Trainer.training_step", training_step)
+
     def patch(module: Any) -> None:
+        wrap(module, "CallbackHandler.on_step_end", on_step_end)
         wrap(module, "CallbackHandler.on_train_begin", on_train_begin)
         wrap(module, "CallbackHandler.on_save", on_save)
         wrap(module, "CallbackHandler.on_train_end", on_train_end)
@@ -56,7 +80,7 @@ def install(spec: Spec, guard: Guard) -> None:
         guard.before_training()  # A hand-written loop has no Trainer, but it has an optimizer.
         original(*args, **kwargs)
 
-    when_imported("transformers.trainer", lambda module: wrap(module, "Trainer.train", train))
+    when_imported("transformers.trainer", patch_trainer)
     when_imported("transformers.trainer_callback", patch)
     when_imported("torch.optim.optimizer", lambda module: wrap(module, "Optimizer.__init__", make_optimizer))
 
