@@ -5,6 +5,7 @@ Command modules import the rest of greenflag inside their functions, which keeps
 
 from __future__ import annotations
 
+import io
 import sys
 import warnings
 
@@ -15,6 +16,8 @@ def main() -> None:
     from greenflag.cli.app import app
 
     warnings.formatwarning = lambda message, *_, **__: f"warning: {message}\n"
+    if isinstance(sys.stdout, io.TextIOWrapper) and sys.stdout.errors == "strict":
+        sys.stdout.reconfigure(errors="backslashreplace")  # Labels and log lines may hold any character.
     try:
         app(prog_name="greenflag")
     except GreenflagError as error:

@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-import os
 import shlex
 import shutil
 import sys
 from collections.abc import Sequence
-from datetime import datetime, timezone
 from typing import Any
 
+from greenflag.cli.curve import draw
+from greenflag.runs.curves import curves, latest
 from greenflag.runs.run import Run
+from greenflag.runs.summary import channel, duration, script, short_path, started
 
 _CLEAR_LINE = "\r\x1b[K"
 
@@ -30,7 +31,7 @@ def print_log(run: Run, follow: bool, skip: int = 0) -> None:
 def outcome(run: Run) -> str:
     record = run.record
     lines = [
-        f"Run {run.name} {record['status']} after {_duration(record)}. Its folder: {short_path(run.folder)}"
+        f"Run {run.name} {record['status']} after {duration(record)}. Its folder: {short_path(run.folder)}"
     ]
     return "\n".join([*lines, record["failure"]] if record["failure"] else lines)
 
@@ -45,9 +46,9 @@ def runs_table(runs: Sequence[Run]) -> str:
             (
                 run.name,
                 record["status"],
-                _started(record),
-                _duration(record),
-                short_path(record["job"]["script"]),
+                started(record),
+                duration(record),
+                script(record),
             )
         )
     return table(rows)
@@ -59,45 +60,28 @@ def details(run: Run) -> str:
     rows = [
         ("run", run.name),
         ("status", record["status"] + (f" ({record['detail']})" if record.get("detail") else "")),
-        ("started", f"{_started(record)}, {_duration(record)} on {record['host']}"),
-        ("script", shlex.join([short_path(job["script"]), *job["argv"]])),
-        *((f"data {name}", _channel(data)) for name, data in record["data"].items()),
+        *([("progress", bar)] if record["status"] == "running" and (bar := run._bar()) else []),
+        ("started", f"{started(record)}, {duration(record)} on {record['host']}"),
+        ("script", f"{script(record)} {shlex.join(job['argv'])}"),
+        *((f"data {name}", channel(data)) for name, data in record["data"].items()),
         ("packages", ", ".join(f"{name} {version}" for name, version in record["packages"].items())),
         ("folder", short_path(run.folder)),
     ]
-    latest = {key: value for event in run.metrics() for key, value in event.items()}
-    metrics = [
-        (key, f"{value:.4g}" if isinstance(value, float) else str(value)) for key, value in latest.items()
-    ]
-    return "\n\n".join(filter(None, [table(rows), table(metrics), record["failure"]]))
+    events = run.metrics()
+    return "\n\n".join(
+        filter(
+            None, [table(rows), record["failure"], table(list(latest(events).items())), _loss_curve(events)]
+        )
+    )
+
+
+def _loss_curve(events: list[dict[str, Any]]) -> str:
+    found = curves(events)
+    name = next((name for name in ("loss", "eval_loss") if len(found.get(name, ())) > 1), None)
+    width = max(10, min(60, shutil.get_terminal_size().columns - 13))
+    return draw(name, found[name], width, "utf" in (sys.stdout.encoding or "").lower()) if name else ""
 
 
 def table(rows: Sequence[Sequence[str]]) -> str:
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
-
-
-def _channel(data: dict[str, Any]) -> str:
-    return short_path(data["source"]) + (f" (version {data['version']})" if "version" in data else "")
-
-
-def short_path(path: str | os.PathLike[str]) -> str:
-    return os.fspath(path).removeprefix(os.getcwd() + os.sep)
-
-
-def _time(text: str) -> datetime:
-    return datetime.fromisoformat(text.replace("Z", "+00:00"))
-
-
-def _started(record: dict[str, Any]) -> str:
-    return f"{_time(record['created_at']).astimezone():%Y-%m-%d %H:%M}"
-
-
-def _duration(record: dict[str, Any]) -> str:
-    if "ended_at" not in record and record["status"] == "failed":
-        return "an unknown time"
-    end = _time(record["ended_at"]) if "ended_at" in record else datetime.now(timezone.utc)
-    minutes, seconds = divmod(round((end - _time(record["created_at"])).total_seconds()), 60)
-    if minutes >= 60:
-        return f"{minutes // 60} h {minutes % 60} min"
-    return f"{minutes} min {seconds} s" if minutes else f"{seconds} s"

@@ -63,7 +63,8 @@ def finetune(
 
 
 def _results(run: Run) -> str:
-    from greenflag.cli.display import short_path, table
+    from greenflag.cli.display import table
+    from greenflag.runs.summary import short_path
 
     scores = json.loads((run.folder / "output" / "scores.json").read_text(encoding="utf-8"))["scores"]
     totals = [
@@ -82,8 +83,9 @@ def _results(run: Run) -> str:
     usage = (
         f'pipeline("text-classification", model={json.dumps(short_path(run.model_dir), ensure_ascii=False)})'
     )
+    report = f"See scores per class and mistakes with: greenflag report {run.name}"
     predictions = table([("TEXT", "PREDICTED", "LABEL"), *examples])
-    return f"\n{table(totals)}\n\n{predictions}\n\nLoad the model with: {usage}"
+    return f"\n{table(totals)}\n\n{predictions}\n\nLoad the model with: {usage}\n{report}"
 
 
 def _one_line(text: str, width: int = 60) -> str:

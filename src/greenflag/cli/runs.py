@@ -54,11 +54,26 @@ def runs() -> None:
 
 @commands.command()
 def show(name: Name) -> None:
-    """Show a run's settings, outcome and last metrics."""
+    """Show a run's settings, outcome, last metrics and loss curve."""
     from greenflag.cli.display import details
     from greenflag.runs.run import open_run
 
     print(details(open_run(name)))
+
+
+@commands.command()
+def report(
+    names: Annotated[list[str], typer.Argument(metavar="RUN...", help="Runs, by name or folder.")],
+    output: Annotated[Path, typer.Option("--output", "-o", metavar="FILE", help="The file to write.")] = Path(
+        "report.html"
+    ),
+) -> None:
+    """Write one HTML file about a run, or comparing several."""
+    from greenflag.runs.report.page import write_report
+    from greenflag.runs.run import open_run
+
+    write_report([open_run(name) for name in names], output)
+    print(output)
 
 
 @commands.command()

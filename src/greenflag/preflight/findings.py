@@ -104,5 +104,10 @@ class Verdict:
 
         return as_text(self)
 
-    # A notebook shows the repr of a cell's last value.
+    def _repr_html_(self) -> str:
+        from greenflag.preflight.output import as_html
+
+        return as_html(self)
+
+    # A console shows the repr of the last value.
     __repr__ = __str__

@@ -1,7 +1,8 @@
-"""A verdict as text for people, as JSON, and as GitHub Actions annotations."""
+"""A verdict as text for people, as HTML for a notebook, as JSON, and as GitHub Actions annotations."""
 
 from __future__ import annotations
 
+import html
 import re
 import unicodedata
 from pathlib import Path
@@ -11,6 +12,7 @@ from greenflag.preflight.findings import Finding, Span, Verdict
 
 FORMAT_VERSION = 1
 EXCERPT_WIDTH = 140
+_COLOURS = {"error": "#de4b4b", "warning": "#a08a00", "fine": "#1a9a6c", "unchecked": "#888"}
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
@@ -47,6 +49,21 @@ def as_text(verdict: Verdict) -> str:
     if verdict.unchecked:
         blocks.append(_printable("\n".join(f"unchecked: {line}" for line in verdict.unchecked)))
     return "\n\n".join([*blocks, _summary(verdict)])
+
+
+def as_html(verdict: Verdict) -> str:
+    def block(kind: str, text: str) -> str:
+        headline, _, rest = html.escape(_printable(text)).partition("\n")
+        details = f'<pre style="margin: 0.3em 0 0; white-space: pre-wrap">{rest}</pre>' if rest else ""
+        style = f"border-left: 4px solid {_COLOURS[kind]}; padding: 0.1em 0.7em; margin: 0.6em 0"
+        return f'<div style="{style}"><b>{headline}</b>{details}</div>'
+
+    blocks = [block("fine" if verdict.ok else "error", _summary(verdict))]
+    blocks += [block(finding.severity, finding_text(finding)) for finding in verdict.findings]
+    if verdict.unchecked:
+        blocks.append(block("unchecked", "\n".join(["Unchecked", *verdict.unchecked])))
+    # The classes keep notebooks from typesetting text between two dollar signs.
+    return f'<div class="tex2jax_ignore mathjax_ignore">{"".join(blocks)}</div>'
 
 
 def as_json(verdict: Verdict) -> dict[str, Any]:

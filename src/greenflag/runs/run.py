@@ -54,6 +54,11 @@ class Run:
     def __repr__(self) -> str:
         return f"<Run {self.name}: {self.status}>"
 
+    def _repr_html_(self) -> str:
+        from greenflag.runs.report.page import notebook_display
+
+        return notebook_display(self)
+
     @property
     def record(self) -> dict[str, Any]:
         """The contents of `run.json`, as they are now."""
@@ -93,7 +98,7 @@ class Run:
             for line in file:
                 with contextlib.suppress(ValueError):  # A line being written, or cut short by a kill.
                     events.append(json.loads(line))
-        return events
+        return [event for event in events if isinstance(event, dict)]
 
     def logs(self, *, follow: bool = False) -> Iterator[str]:
         """The log's lines, without line ends. With `follow`, keep going until the run ends."""
@@ -201,9 +206,12 @@ class Run:
                 if is_last:
                     yield [pending] if pending else [], ""
                     return
-                bar = self._private / "bar.txt"
-                yield [], bar.read_text(encoding="utf-8", errors="replace") if bar.exists() else ""
+                yield [], self._bar()
                 time.sleep(POLL_SECONDS)
+
+    def _bar(self) -> str:
+        path = self._private / "bar.txt"
+        return path.read_text(encoding="utf-8", errors="replace") if path.exists() else ""
 
 
 def open_run(name: str | os.PathLike[str]) -> Run:

@@ -1,0 +1,1 @@
+"""Runs as HTML: the report file, and a run's display in a notebook."""

@@ -1,0 +1,42 @@
+"""The fields of a run's record, worded for people."""
+
+from __future__ import annotations
+
+import os
+import re
+from datetime import datetime, timezone
+from typing import Any
+
+from greenflag.runtime import meter
+
+Record = dict[str, Any]
+
+
+def script(record: Record) -> str:
+    path = record["job"]["script"]
+    return "greenflag finetune" if re.search(r"/script-\w{12}/finetune\.py$", path) else short_path(path)
+
+
+def channel(data: dict[str, Any]) -> str:
+    versions = [f"version {data['version']}"] if "version" in data else []
+    versions += [f"{split} version {pins['version']}" for split, pins in data.get("splits", {}).items()]
+    return short_path(data["source"]) + (f" ({', '.join(versions)})" if versions else "")
+
+
+def short_path(path: str | os.PathLike[str]) -> str:
+    return os.fspath(path).removeprefix(os.getcwd() + os.sep)
+
+
+def started(record: Record) -> str:
+    return f"{_time(record['created_at']).astimezone():%Y-%m-%d %H:%M}"
+
+
+def duration(record: Record) -> str:
+    if "ended_at" not in record and record["status"] == "failed":
+        return "an unknown time"
+    end = _time(record["ended_at"]) if "ended_at" in record else datetime.now(timezone.utc)
+    return meter.duration((end - _time(record["created_at"])).total_seconds())
+
+
+def _time(text: str) -> datetime:
+    return datetime.fromisoformat(text.replace("Z", "+00:00"))
