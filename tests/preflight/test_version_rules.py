@@ -284,3 +284,11 @@ def test_an_estimator_installs_only_the_requirements_in_its_source_dir(tmp_path,
         HuggingFace(entry_point="train.py", source_dir="scripts", transformers_version="4.26").fit()
     """
     assert severities(Job(write_job(tmp_path, [launch]).script), "requirements-misplaced") == expected
+
+
+@pytest.mark.parametrize(
+    ("call", "expected"), [("training.shard([], 0, 1)", []), ("open_table('t')", ["error"])]
+)
+def test_only_what_travels_with_a_job_needs_no_greenflag_on_the_target(tmp_path, call, expected):
+    job = write_job(tmp_path, f"import greenflag\ngreenflag.{call}", **FROZEN)
+    assert severities(job, "missing-package") == expected

@@ -216,3 +216,18 @@ def test_finetune_brings_back_a_model(sagemaker, s3):
     assert done.returncode == 0, done.stdout + done.stderr
     assert len(json.loads(Path("out/model/config.json").read_text())["id2label"]) > 1
     assert any("eval_accuracy" in event for event in greenflag.open_run("out").metrics())
+
+
+def test_the_training_helpers_travel_to_an_image_without_greenflag(launch):
+    script = """
+        import json, greenflag
+        from greenflag.training import fast_batches
+        greenflag.unattended()
+        try:
+            greenflag.open_table
+        except AttributeError as error:
+            print(json.dumps([greenflag.training.shard(range(5), 1, 2), str(error)]))
+    """
+    share, error = result_of(launch(script).wait(240))
+    assert share == [3, 4, 3]
+    assert "greenflag.open_table needs greenflag installed here" in error

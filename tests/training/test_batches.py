@@ -33,7 +33,7 @@ def columns(count=90):
     ids = [[pick.randrange(5, 40) for _ in range(pick.randrange(1, 20))] for _ in range(count)]
     return {
         "input_ids": ids,
-        "token_type_ids": [[1] * len(each) for each in ids],
+        "token_type_ids": [[n % 2 for n in each] for each in ids],
         "attention_mask": [[1] * len(each) for each in ids],
         "label": [pick.randrange(2) for _ in ids],
     }
@@ -60,6 +60,10 @@ def stock(dataset, tokenizer):
     return batches(dataset, transformers.DataCollatorWithPadding(tokenizer))
 
 
+BYTES = datasets.Sequence(datasets.Value("int8"))
+NARROW = datasets.Features(
+    input_ids=BYTES, token_type_ids=BYTES, attention_mask=BYTES, label=datasets.Value("int8")
+)
 VIEWS = {
     "whole": lambda rows: rows,
     "shuffled": lambda rows: rows.shuffle(seed=1),
@@ -69,6 +73,10 @@ VIEWS = {
     "stacked": lambda rows: datasets.concatenate_datasets([rows.select(range(5, 40)), rows.shuffle(seed=2)]),
     "widened": lambda rows: rows.add_column("weight", [n / 7 for n in range(len(rows))]),
     "torch format": lambda rows: rows.with_format("torch", columns=["input_ids", "label"]),
+    "mapped": lambda rows: rows.map(
+        lambda row: {"token_type_ids": [2] * len(row["input_ids"])}, features=NARROW
+    ),
+    "narrow": lambda rows: rows.cast(NARROW),
     "no mask": lambda rows: rows.remove_columns("attention_mask"),
     "transformed": lambda rows: rows.with_transform(lambda b: {"input_ids": [r[:3] for r in b["input_ids"]]}),
     "renamed": lambda rows: rows.rename_column("label", "label_ids"),

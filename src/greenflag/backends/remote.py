@@ -36,7 +36,7 @@ class Shipment:
     job: Job
     name: str
     code: Mapping[str, Path]
-    """Local files by their place in that folder: `code/...` is the user's and `runtime/...` is ours."""
+    """Local files by their place in that folder: `code/...` is the user's, and the rest is ours."""
     settings: Json
     """Written to `job.json` in that folder. Unlike `code`, it differs from launch to launch."""
     data: Mapping[str, Data]

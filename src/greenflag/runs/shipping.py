@@ -6,7 +6,6 @@ import json
 from pathlib import Path
 
 import greenflag
-from greenflag import runtime
 from greenflag.backends import local
 from greenflag.backends.remote import Backend, Data, Json, Shipment, Unconfirmed, backend_for
 from greenflag.errors import GreenflagError, InvalidJob
@@ -56,13 +55,14 @@ def _has_started(backend: Backend, request: Json) -> bool:
 
 def _shipment(plan: Plan) -> Shipment:
     job, bundle = plan.job, plan.bundle
-    ours = Path(runtime.__file__).parent
+    ours = Path(greenflag.__file__).parent
     code = {f"code/{path.as_posix()}": bundle.folder / path for path in bundle.sizes}
     requirements = next((name for name, path in code.items() if path == job.requirements_file), None)
     if job.requirements_file and requirements is None:
         code[requirements := "extra-requirements.txt"] = job.requirements_file
     _require_no_secret_in(code, job)
-    code |= {f"runtime/{path.relative_to(ours).as_posix()}": path for path in sorted(ours.rglob("*.py"))}
+    for package in ("runtime", "training"):
+        code |= {path.relative_to(ours).as_posix(): path for path in sorted((ours / package).rglob("*.py"))}
     if job.is_notebook:
         code[NOTEBOOK_DRIVER.name] = NOTEBOOK_DRIVER
     links = {

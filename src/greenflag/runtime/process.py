@@ -8,7 +8,7 @@ import site
 import sys
 from typing import Any, Tuple
 
-from . import failures, parsers, prompts, trackers, trainer
+from . import failures, fallback, parsers, prompts, trackers, trainer
 from .guard import Guard
 from .spec import STARTUP_FOLDER, Spec, current_spec
 
@@ -21,6 +21,7 @@ def start() -> None:
     protect(always_unattended=True)
     if spec is not None:
         _add_package_layers(spec)
+        fallback.install()
         guard = Guard(spec)
         job = spec, guard
         parsers.install(spec, guard)

@@ -9,20 +9,38 @@ from __future__ import annotations
 import struct
 from bisect import bisect_right
 from collections.abc import Mapping, Sequence
+from functools import cached_property
 from itertools import accumulate
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 # For each row, the chunk that holds it and its position there.
 Places = list[tuple[int, int]]
+# A column up to this size is read once to see if it holds a single value, as an unpadded attention mask does.
+MAX_SCANNED_BYTES = 64 << 20
 
 
-class _Spans(NamedTuple):
-    slices: list[tuple[int, slice]]  # for each row, its chunk and its part of that chunk's values
-    gaps: list[int]  # how much shorter than `width` each row is
-    width: int
+class _Spans:
+    """Where a batch's lists lie in their chunks' values."""
+
+    def __init__(self, offsets: list[Any], places: Places, pads_left: bool) -> None:
+        self.bounds = [(chunk, offsets[chunk][row], offsets[chunk][row + 1]) for chunk, row in places]
+        self.lengths = [stop - start for _, start, stop in self.bounds]
+        self.width = max(self.lengths)
+        self.pads_left = pads_left
+
+    def filled(self, value: bytes, filler: bytes) -> Any:
+        """One byte for each item and another for the padding. Each row is a window on the same strip."""
+        width = self.width
+        if self.pads_left:
+            strip = filler * width + value * width
+            rows = [strip[length : length + width] for length in self.lengths]
+        else:
+            strip = value * width + filler * width
+            rows = [strip[width - length : 2 * width - length] for length in self.lengths]
+        return np.ndarray((len(rows), width), np.int8, b"".join(rows))
 
 
 class _Unfit(Exception):
@@ -47,7 +65,7 @@ class Buffers:
             column.offsets = layouts[layouts.index(column.offsets)]
 
     def gather(self, numbers: Sequence[int], fillers: Mapping[str, int], pads_left: bool) -> dict[str, Any]:
-        """Each numeric column as a read-only array. Lists are padded with their column's filler."""
+        """Each numeric column as an array, perhaps read-only. Lists are padded with their filler."""
         places = self._places(numbers)
         spans: dict[int, _Spans] = {}
         arrays = {}
@@ -58,8 +76,9 @@ class Buffers:
                 raise ValueError(_why_unfit(name, *(numbers[n] for n in unfit.args))) from None
         return arrays
 
-    def lengths(self, name: str, numbers: Sequence[int]) -> list[int]:
-        return self.columns[name].lengths(self._places(numbers))
+    def mask(self, name: str, numbers: Sequence[int], pads_left: bool) -> Any:
+        """1 where a column of lists is not padding."""
+        return _Spans(self.columns[name].offsets, self._places(numbers), pads_left).filled(b"\1", b"\0")
 
     def _places(self, numbers: Sequence[int]) -> Places:
         order, starts = self._order, self._starts
@@ -91,28 +110,31 @@ class _Column:
             if not self._is_list:
                 return np.array([values[chunk][row] for chunk, row in places], dtype)
             if id(self.offsets) not in known:
-                known[id(self.offsets)] = self._spans(places)
-            slices, gaps, width = known[id(self.offsets)]
-            rows = [values[chunk][part] for chunk, part in slices]
+                known[id(self.offsets)] = _Spans(self.offsets, places, pads_left)
+            spans = known[id(self.offsets)]
             one = struct.pack(dtype.char, filler or 0)
+            if self._only_byte and filler is not None:
+                return spans.filled(self._only_byte, one)
+            rows = [values[chunk][start:stop] for chunk, start, stop in spans.bounds]
         except (TypeError, struct.error):  # A chunk has nulls, or the filler does not fit the type.
             return self._gather_slowly(places, filler, pads_left)
-        if filler is None and any(gaps):
+        width = spans.width
+        if filler is None and min(spans.lengths) < width:
             raise _Unfit
         parts = rows * 2
         parts[pads_left::2] = rows
-        parts[not pads_left :: 2] = [one * gap for gap in gaps]
+        parts[not pads_left :: 2] = [one * (width - length) for length in spans.lengths]
         return np.ndarray((len(rows), width), dtype, b"".join(parts))
 
-    def lengths(self, places: Places) -> list[int]:
-        return [part.stop - part.start for _, part in self._spans(places).slices]
-
-    def _spans(self, places: Places) -> _Spans:
-        offsets = self.offsets
-        slices = [(chunk, slice(offsets[chunk][row], offsets[chunk][row + 1])) for chunk, row in places]
-        lengths = [part.stop - part.start for _, part in slices]
-        width = max(lengths)
-        return _Spans(slices, [width - length for length in lengths], width)
+    @cached_property
+    def _only_byte(self) -> bytes | None:
+        views = self._values
+        if any(view is None or not view or view.format != "b" for view in views):
+            return None
+        if sum(map(len, views)) > MAX_SCANNED_BYTES:
+            return None
+        first = bytes(views[0][:1])
+        return first if all(bytes(view) == first * len(view) for view in views) else None
 
     def _gather_slowly(self, places: Places, filler: int | None, pads_left: bool) -> Any:
         cells = [self._chunks[chunk][row].as_py() for chunk, row in places]

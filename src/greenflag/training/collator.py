@@ -59,9 +59,7 @@ class Collator:
         pads_left = self.tokenizer.padding_side == "left"
         arrays = buffers.gather(numbers, self._fillers, pads_left)
         if self._adds_mask and "attention_mask" not in arrays:
-            lengths = np.array(buffers.lengths(self.main_input, numbers))
-            mask = np.arange(lengths.max()) < lengths[:, None]
-            arrays["attention_mask"] = (mask[:, ::-1] if pads_left else mask).astype(np.int64)
+            arrays["attention_mask"] = buffers.mask(self.main_input, numbers, pads_left)
         return BatchEncoding(
             {
                 "labels" if name in LABEL_NAMES else name: torch.from_numpy(

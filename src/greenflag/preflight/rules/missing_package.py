@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 
 # On a platform these come with the machine, and no list of packages shows them.
 _FROM_THE_PLATFORM = {"kaggle": ("kaggle_secrets", "kaggle_datasets"), "sagemaker": ("smdistributed",)}
+_TRAVELS = ("greenflag.training.", "greenflag.unattended")
 
 
 @rule("missing-package", family="Versions")
@@ -38,6 +39,7 @@ def missing_package(subject: Subject) -> Reports:
         module = each.module.partition(".")[0]
         is_standard = module in sys.stdlib_module_names or module in ADDED or module in REMOVED
         is_given = module in ("__main__", *_FROM_THE_PLATFORM.get(target.platform, ()))
+        is_given |= module == "greenflag" and _only_what_travels(subject)
         if not (is_standard or is_given or each.site.catches("ModuleNotFoundError")):
             sites.setdefault(module, each.site)
     unknown = []
@@ -60,6 +62,11 @@ def missing_package(subject: Subject) -> Reports:
             and not may_bring(target, "accelerate", sites)
         ):
             yield from _absent(subject, "accelerate", call.site, "Trainer needs accelerate", "ImportError")
+
+
+def _only_what_travels(subject: Subject) -> bool:
+    calls = subject.program.calls_to("greenflag.*")
+    return not subject.as_is and all(call.name.startswith(_TRAVELS) for call in calls)
 
 
 def _absent(subject: Subject, module: str, site: Site, need: str, exception: str) -> Reports:
