@@ -73,3 +73,12 @@ def test_grouping_covers_every_row_once_and_repeats_only_for_the_same_epoch(rows
         assert first != second
         assert batches.max(1).mean() < 1.05 * lengths.mean()
         assert batches[0].max() == lengths.max()
+
+
+def test_a_head_that_knows_a_small_set_by_heart_leaves_a_loss_to_learn_from(texts):
+    model, few = model_of("modernbert", classifier_pooling="mean"), texts.select(np.arange(12))
+    head = fit_head(model, few, seed=0)
+    assert (predict(model, few, "")[0] == few.labels).all()
+    assert head.softness <= 12 / (4 * 32)
+    head.soften()
+    assert predict(model, few, "")[1].mean() < 0.45

@@ -24,6 +24,8 @@ PENALTY = 30.0
 INNER_SPREAD = 0.5
 # How much features must vary between texts, as a share of their size, for the head to stay as it was fitted.
 SAFE_SIGNAL = 0.5
+# With fewer, the head can learn the rows by heart.
+SAFE_ROWS_PER_FEATURE = 4
 
 
 @dataclass(frozen=True)
@@ -35,7 +37,8 @@ class FittedHead:
         """Scale the logits down for fine-tuning, which changes no prediction.
 
         Some models, such as RoBERTa, give nearly the same features for every text. A head that magnifies
-        their differences also magnifies the first updates, and training would diverge.
+        their differences also magnifies the first updates, and training would diverge. And a head that
+        knows a small set by heart leaves no loss for the rest of the model to learn from.
         """
         self.layer.weight.data *= self.softness
         self.layer.bias.data *= self.softness
@@ -64,7 +67,7 @@ def fit_head(model: Any, texts: Texts, seed: int) -> FittedHead | None:
     weight, bias = _logistic_regression((features - mean) / spread, labels, head.out_features)
     head.weight.data.copy_(weight / spread)
     head.bias.data.copy_(bias - (weight / spread) @ mean)
-    return FittedHead(head, softness)
+    return FittedHead(head, softness * min(1.0, len(features) / (SAFE_ROWS_PER_FEATURE * head.in_features)))
 
 
 def _layers_after_pooling(model: Any, one_text: Any) -> list[Any]:
