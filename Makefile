@@ -16,7 +16,7 @@ test: .venvs/test/installed
 	$(BIN)/python tools/prepare_tests.py
 	tools/isolated $(BIN)/python -m pytest --numprocesses 2 --dist loadgroup $(ARGS)
 
-# Every benchmark beside its peer, one after another: about an hour on two cores. See docs/performance.md.
+# Every benchmark beside its peer, one after another: about an hour and a half on two cores. See docs/performance.md.
 bench: .venvs/test/installed
 	$(BIN)/uv pip install --quiet --python $(BIN)/python --constraint constraints.txt --group benchmarks
 	$(BIN)/python tools/prepare_tests.py minio
