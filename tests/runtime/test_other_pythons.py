@@ -56,3 +56,15 @@ def test_a_prompt(python):
     assert record["failure"].startswith(
         'The job asked "Key:", and nobody is there to answer.\n  at project/train.py:2'
     )
+
+
+def test_a_compiled_class_is_left_alone_and_any_other_is_wrapped(python):
+    code = """
+from _greenflag_loader import load
+class Own(str): pass
+for owner in (str, Own):
+    load("patching").wrap(owner, "upper", lambda original, text: "wrapped")
+print("a".upper(), Own("a").upper())
+"""
+    printed = subprocess.check_output([python, "-B", "-c", code], cwd=RUNTIME / "startup", text=True)
+    assert printed == "A wrapped\n"

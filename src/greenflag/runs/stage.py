@@ -80,6 +80,7 @@ def build_stage(target: Target, code: str, is_notebook: bool) -> Python:
             if target.python is None or target.python >= sys.version_info[:2]:
                 raise
     torch = [str(pin) for pin in pins if pin.name == "torch"]
+    tools.append("setuptools")  # Old releases import pkg_resources without asking for it.
     return _build(
         _find_python(target), [*map(str, not_torch), *torch, *tools], limits, target, link_torch=False
     )
@@ -148,7 +149,9 @@ def _install(folder: Path, wanted: list[str], limits: list[str], is_image: bool,
     ]
     command += ["--override", folder / "overrides.txt", "--constraint", folder / "constraints.txt"]
     command += [f"--only-binary={name}" for name in _SLOW_TO_BUILD]
-    if is_image and (day := _newest_release_day([pin for pin in wanted if "==" in pin])):
+    if is_image and (
+        day := _newest_release_day([pin for pin in wanted if "==" in pin], folder / "bin" / "python")
+    ):
         command.append(f"--exclude-newer={day + _IMAGE_BUILT_WITHIN}")
     _uv(*command, *wanted)
 
@@ -170,9 +173,19 @@ def _require_working(python: Python, wanted: list[str]) -> None:
         raise CannotBuild(f"they do not work together: {result.stderr.strip().rpartition(chr(10))[2][:300]}")
 
 
-def _newest_release_day(pins: Sequence[str]) -> date | None:
+def _newest_release_day(pins: Sequence[str], python: Path) -> date | None:
     try:
-        lock = _uv("pip", "compile", "-", "--no-deps", "--format", "pylock.toml", text="\n".join(pins))
+        lock = _uv(
+            "pip",
+            "compile",
+            "-",
+            "--no-deps",
+            "--python",
+            python,
+            "--format",
+            "pylock.toml",
+            text="\n".join(pins),
+        )
     except CannotBuild:
         return None
     firsts = (

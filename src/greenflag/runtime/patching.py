@@ -6,6 +6,8 @@ import sys
 from typing import Any, Callable, Dict, List, Set
 
 Hook = Callable[[Any], None]
+_HEAP_TYPE = 1 << 9
+_IMMUTABLE_TYPE = 1 << 8
 
 
 class _Watcher:
@@ -57,7 +59,7 @@ def wrap(owner: Any, name: str, around: Callable[..., Any]) -> None:
     for parent in parents:
         owner = getattr(owner, parent, None)
     original = getattr(owner, name, None)
-    if original is None:
+    if original is None or _is_frozen(owner):
         return
     if isinstance(inspect.getattr_static(owner, name, None), staticmethod):
         setattr(owner, name, staticmethod(functools.partial(around, original)))
@@ -74,6 +76,11 @@ def wrap(owner: Any, name: str, around: Callable[..., Any]) -> None:
         setattr(owner, name, functools.update_wrapper(functools.partial(around, original), original))
     else:
         setattr(owner, name, classmethod(wrapper) if is_classmethod else wrapper)
+
+
+def _is_frozen(owner: Any) -> bool:
+    """A compiled class that takes no new attributes, as in old releases of tokenizers."""
+    return isinstance(owner, type) and owner.__flags__ & (_HEAP_TYPE | _IMMUTABLE_TYPE) != _HEAP_TYPE
 
 
 def announce(message: str) -> None:
