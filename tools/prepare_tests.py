@@ -19,12 +19,15 @@ import shutil
 import subprocess
 import sys
 import sysconfig
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from uv import find_uv_bin
 
 ROOT = Path(__file__).resolve().parent.parent
 HOME = ROOT / ".venvs"
+# The tests start Python hundreds of times, and a quarter of importing transformers is garbage collection.
+LAZY_COLLECTOR = "import gc, os; 'PYTEST_VERSION' in os.environ and gc.set_threshold(200_000, 20, 50)"
 
 
 class Unavailable(Exception):
@@ -84,27 +87,34 @@ def build(recipe, folder):
     paths = [ROOT / "src"] if "greenflag" in options else []
     paths += [sysconfig.get_path("purelib")] if "extends" in options else []
     site_packages = next(folder.glob("lib/python*/site-packages"))
-    (site_packages / "greenflag-tests.pth").write_text("".join(f"{path}\n" for path in paths))
+    (site_packages / "greenflag-tests.pth").write_text(
+        "".join(f"{path}\n" for path in [*paths, LAZY_COLLECTOR])
+    )
+
+
+def ensure(recipe):
+    """Whether the environment is there in the end."""
+    folder = HOME / recipe.stem
+    stamp = folder / "built-from.txt"
+    if stamp.exists() and stamp.read_text() == recipe.read_text():
+        return True
+    print(f"building {recipe.stem}\n", end="", flush=True)
+    shutil.rmtree(folder, ignore_errors=True)
+    try:
+        build(recipe, folder)
+    except Unavailable as reason:
+        print(f"cannot build {recipe.stem}, so its tests will skip: {reason}", flush=True)
+        return False
+    stamp.write_text(recipe.read_text())
+    return True
 
 
 def main(names):
-    missing = []
-    for recipe in sorted((ROOT / "tests" / "environments").glob("*.txt")):
-        folder = HOME / recipe.stem
-        stamp = folder / "built-from.txt"
-        if (names and recipe.stem not in names) or (
-            stamp.exists() and stamp.read_text() == recipe.read_text()
-        ):
-            continue
-        print(f"building {recipe.stem}", flush=True)
-        shutil.rmtree(folder, ignore_errors=True)
-        try:
-            build(recipe, folder)
-            stamp.write_text(recipe.read_text())
-        except Unavailable as reason:
-            print(f"cannot build {recipe.stem}, so its tests will skip: {reason}", flush=True)
-            missing.append(recipe.stem)
-    return 1 if missing and os.environ.get("CI") else 0
+    Path(sysconfig.get_path("purelib"), "greenflag-tests.pth").write_text(f"{LAZY_COLLECTOR}\n")
+    recipes = sorted((ROOT / "tests" / "environments").glob("*.txt"))
+    with ThreadPoolExecutor(3) as pool:
+        built = list(pool.map(ensure, [recipe for recipe in recipes if not names or recipe.stem in names]))
+    return 1 if not all(built) and os.environ.get("CI") else 0
 
 
 if __name__ == "__main__":
