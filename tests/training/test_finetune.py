@@ -65,6 +65,7 @@ def test_from_a_labelled_file_to_a_model_that_a_stock_pipeline_loads():
     assert [each["label"] for each in classify(list(texts))] == list(labels)
 
 
+@pytest.mark.thorough
 def test_test_data_has_no_say_in_the_model_and_a_table_is_an_input():
     rows = sentences(60, seed=0)
     table = greenflag.create_table(
