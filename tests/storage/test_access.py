@@ -1,12 +1,15 @@
 import hashlib
 import json
+import os
+import socket
+import struct
 import sys
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
-from greenflag.storage import clients
+from greenflag.storage import clients, multipart
 from greenflag.storage.aws import current_access
 from greenflag.storage.errors import StorageError, Unreachable, Unsupported
 from greenflag.storage.store import open_store
@@ -29,19 +32,25 @@ def aws_config(tmp_path, monkeypatch):
 
 @pytest.fixture
 def fake_server(monkeypatch):
-    """Start a server that answers each request with `reply(request) -> (status, headers, body)`."""
+    """Start a server that answers each request with `reply(request) -> (status, headers, body)`.
+
+    A reply of None resets the connection.
+    """
 
     class Handler(BaseHTTPRequestHandler):
         def answer(self):
             self.rfile.read(int(self.headers.get("Content-Length", 0)))
-            status, headers, body = server.reply(self)
+            if (reply := server.reply(self)) is None:
+                self.connection.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+                return os.close(self.connection.detach())
+            status, headers, body = reply
             self.send_response(status)
             for name, value in {**headers, "Content-Length": len(body)}.items():
                 self.send_header(name, value)
             self.end_headers()
             self.wfile.write(body)
 
-        do_GET = do_PUT = do_HEAD = answer
+        do_GET = do_PUT = do_HEAD = do_POST = do_DELETE = answer
 
     monkeypatch.setattr(clients, "RETRIES", 0)
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
@@ -140,3 +149,63 @@ def test_server_faults_are_told_apart(fake_server, status, kind):
     fake_server(lambda request: (status, {}, b""))
     with pytest.raises(kind):
         open_store("s3://bucket").put_if_absent("key", b"")
+
+
+FOUND = {"ETag": '"1"', "Last-Modified": "Mon, 01 Jan 2024 00:00:00 GMT"}
+
+
+def test_every_request_outlives_a_reset_connection(fake_server, monkeypatch):
+    monkeypatch.setattr(clients, "RETRIES", 1)
+    monkeypatch.setattr(multipart, "PART_BYTES", 4)
+    seen, answered = set(), []
+
+    def reply(request):
+        line = (request.command, request.path)
+        if line not in seen:
+            return seen.add(line)
+        answered.append(line)
+        body = b"" if request.command == "HEAD" else b"<Result><UploadId>7</UploadId></Result>"
+        return 200, FOUND, body
+
+    fake_server(reply)
+    store = open_store("s3://bucket")
+    assert b"UploadId" in store.read("read")
+    assert store.stat("stat").etag == '"1"'
+    assert list(store.list()) == []
+    assert store.put_if_absent("once", b"data")
+    for key, data in [("small", b"1234"), ("large", b"123456789")]:
+        with store.create(key) as file:
+            file.write(data)
+    assert ("PUT", "/bucket/small") in answered
+    assert sum("partNumber" in path for _, path in answered) == 3
+    assert answered[-1] == ("POST", "/bucket/large?uploadId=7")
+
+
+@pytest.mark.parametrize("second_reply", [None, (403, {}, b"")])
+def test_a_write_whose_connection_was_reset_is_never_called_refused(fake_server, monkeypatch, second_reply):
+    monkeypatch.setattr("greenflag.storage.s3.PAUSES_AFTER_DROP", (0,))
+    replies = [None, second_reply]
+    fake_server(lambda request: replies.pop(0))
+    with pytest.raises(Unreachable, match="did not answer"):
+        open_store("s3://bucket").put_if_absent("key", b"")
+    assert not replies
+
+
+def test_a_large_upload_follows_the_bucket_to_its_region_and_is_removed_when_it_fails(
+    fake_server, monkeypatch
+):
+    monkeypatch.setattr(multipart, "PART_BYTES", 4)
+    accepted = []
+
+    def reply(request):
+        if "/eu-west-1/" not in request.headers["Authorization"]:
+            return 301, {"x-amz-bucket-region": "eu-west-1"}, b""
+        accepted.append(request.command)
+        return 200, FOUND, b"<Result><UploadId>7</UploadId></Result>"
+
+    fake_server(reply)
+    with pytest.raises(KeyError), open_store("s3://far-away").create("key") as file:
+        file.write(b"12345")
+        raise KeyError
+    assert accepted[0] == "POST"
+    assert "DELETE" in accepted

@@ -10,18 +10,19 @@ import os
 import sys
 from collections.abc import Iterator, Sequence
 from datetime import timedelta
-from typing import Any
+from typing import Any, TypeVar
 
 from greenflag.storage.aws import Access
 from greenflag.storage.store import Data, Entry
 
+C = TypeVar("C", "ObstoreClient", "BotocoreClient")
 PART_BYTES = 16 << 20
 CHUNK_BYTES = 1 << 20
 RETRIES = 4
 
 _forked_after_obstore = False
 # Never emptied: closing an inherited client in a child would close its parent's connections.
-_clients: dict[tuple[int, str, Access], Client] = {}
+_clients: dict[tuple[type, int, str, Access], Any] = {}
 
 
 def _note_fork() -> None:
@@ -33,10 +34,19 @@ os.register_at_fork(after_in_child=_note_fork)
 
 
 def client_for(bucket: str, access: Access) -> Client:
-    key = (os.getpid(), bucket, access)
+    return (
+        cached(BotocoreClient, bucket, access)
+        if _forked_after_obstore
+        else cached(ObstoreClient, bucket, access)
+    )
+
+
+def cached(kind: type[C], bucket: str, access: Access) -> C:
+    key = (kind, os.getpid(), bucket, access)
     if key not in _clients:
-        _clients[key] = (BotocoreClient if _forked_after_obstore else ObstoreClient)(bucket, access)
-    return _clients[key]
+        _clients[key] = kind(bucket, access)
+    client: C = _clients[key]
+    return client
 
 
 class ObstoreClient:
@@ -80,11 +90,6 @@ class ObstoreClient:
 
     def put(self, key: str, data: Data, *, if_absent: bool) -> None:
         self.store.put(key, data, mode="create" if if_absent else "overwrite", chunk_size=PART_BYTES)
-
-    def upload(self, key: str) -> Any:
-        from obstore import open_writer
-
-        return open_writer(self.store, key, buffer_size=PART_BYTES, max_concurrency=4)
 
     def delete(self, keys: Sequence[str]) -> None:
         self.store.delete(keys)
@@ -135,9 +140,6 @@ class BotocoreClient:
         condition = {"IfNoneMatch": "*"} if if_absent else {}
         self.s3.put_object(Bucket=self.bucket, Key=key, Body=bytes(data), **condition)
 
-    def upload(self, key: str) -> Any:
-        return _BotocoreUpload(self.s3, self.bucket, key)
-
     def delete(self, keys: Sequence[str]) -> None:
         for key in keys:
             self.s3.delete_object(Bucket=self.bucket, Key=key)
@@ -152,31 +154,6 @@ class BotocoreClient:
             reply = error.response
         region: str | None = reply["ResponseMetadata"]["HTTPHeaders"].get("x-amz-bucket-region")
         return region
-
-
-class _BotocoreUpload:
-    def __init__(self, s3: Any, bucket: str, key: str) -> None:
-        self.s3 = s3
-        self.target = {"Bucket": bucket, "Key": key}
-        self.target["UploadId"] = s3.create_multipart_upload(**self.target)["UploadId"]
-        self.parts: list[dict[str, Any]] = []
-        self.pending = bytearray()
-
-    def write(self, data: Data) -> None:
-        self.pending += data
-        if len(self.pending) >= PART_BYTES:
-            self._send()
-
-    def close(self) -> None:
-        if self.pending or not self.parts:
-            self._send()
-        self.s3.complete_multipart_upload(**self.target, MultipartUpload={"Parts": self.parts})
-
-    def _send(self) -> None:
-        number = len(self.parts) + 1
-        reply = self.s3.upload_part(**self.target, PartNumber=number, Body=bytes(self.pending))
-        self.parts.append({"PartNumber": number, "ETag": reply["ETag"]})
-        self.pending.clear()
 
 
 Client = ObstoreClient | BotocoreClient

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import io
+import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from itertools import chain, islice
 from pathlib import Path
@@ -13,13 +14,15 @@ from typing import Any, BinaryIO, TypeVar, cast
 from greenflag.progress import progress
 from greenflag.storage import downloads
 from greenflag.storage.aws import Access, current_access
-from greenflag.storage.clients import CHUNK_BYTES, BotocoreClient, Client, client_for
-from greenflag.storage.errors import Missing
-from greenflag.storage.s3_errors import PreconditionFailed, WrongRegion, explain
+from greenflag.storage.clients import BotocoreClient, Client, cached, client_for
+from greenflag.storage.errors import Missing, StorageError
+from greenflag.storage.multipart import Upload
+from greenflag.storage.s3_errors import Dropped, PreconditionFailed, WrongRegion, explain
 from greenflag.storage.store import Data, Entry, Store, checked
 
 T = TypeVar("T")
 READ_AHEAD_BYTES = 4 << 20
+PAUSES_AFTER_DROP = (0, 0.1, 0.5, 2)
 
 _regions: dict[tuple[str | None, str], str] = {}
 
@@ -78,10 +81,23 @@ class S3Store(Store):
 
     @contextmanager
     def create(self, key: str) -> Iterator[BinaryIO]:
-        full = self._full(key)
-        upload = self._request("write", key, lambda client: client.upload(full))
-        yield cast(BinaryIO, _Writer(lambda data: self._request("write", key, lambda _: upload.write(data))))
-        self._request("write", key, lambda _: upload.close())
+        target = {"Bucket": self.bucket, "Key": self._full(key)}
+
+        def send(operation: str, **arguments: Any) -> Any:
+            access = self._access()
+            with self._explained("write", key, access):
+                return getattr(cached(BotocoreClient, self.bucket, access).s3, operation)(
+                    **target, **arguments
+                )
+
+        upload = Upload(send, lambda data: self.write(key, data))
+        try:
+            yield cast(BinaryIO, upload)
+            upload.finish()
+        except BaseException:
+            with suppress(StorageError):
+                upload.abandon()
+            raise
 
     def write(self, key: str, data: Data) -> None:
         full = self._full(key)
@@ -120,13 +136,28 @@ class S3Store(Store):
             raise explain(error, verb, self.url_of(key), access) from error
 
     def _request(self, verb: str, key: str, send: Callable[[Client], T]) -> T:
+        dropped: Dropped | None = None
+        for pause in (0, *PAUSES_AFTER_DROP):
+            time.sleep(pause)
+            try:
+                return self._in_its_region(verb, key, send)
+            except Dropped as error:
+                dropped = error
+            except StorageError as error:
+                # A refusal says that nothing was written, which a cut request leaves open.
+                if dropped and verb == "write" and not isinstance(error, PreconditionFailed):
+                    break
+                raise
+        raise cast(Dropped, dropped)
+
+    def _in_its_region(self, verb: str, key: str, send: Callable[[Client], T]) -> T:
         access = self._access()
         try:
             with self._explained(verb, key, access):
                 return send(client_for(self.bucket, access))
         except WrongRegion:
             with self._explained(verb, key, access):
-                region = BotocoreClient(self.bucket, access).region()
+                region = cached(BotocoreClient, self.bucket, access).region()
             if region is None or region == access.region:
                 raise
         _regions[access.endpoint, self.bucket] = region
@@ -172,23 +203,3 @@ class _RangeReader(io.RawIOBase):
                 filled += len(chunk)
         self.position += filled
         return filled
-
-
-class _Writer(io.RawIOBase):
-    def __init__(self, send: Callable[[bytes], object]) -> None:
-        self.send = send
-        self.position = 0
-
-    def writable(self) -> bool:
-        return True
-
-    def tell(self) -> int:
-        return self.position
-
-    def write(self, data: Any) -> int:
-        view = memoryview(data).cast("B")
-        for start in range(0, len(view), CHUNK_BYTES):
-            # A copy, because the upload goes on after the caller has reused its buffer.
-            self.send(bytes(view[start : start + CHUNK_BYTES]))
-        self.position += len(view)
-        return len(view)

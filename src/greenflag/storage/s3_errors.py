@@ -18,6 +18,10 @@ class WrongRegion(StorageError):
     """The bucket is in another region than the request was sent to."""
 
 
+class Dropped(Unreachable):
+    """The server cut the connection, which obstore does not retry. MinIO does so after each refused put."""
+
+
 def explain(error: Exception, verb: str, url: str, access: Access) -> StorageError:
     status, code = _status_and_code(error)
     kind = type(error).__name__
@@ -54,7 +58,8 @@ def explain(error: Exception, verb: str, url: str, access: Access) -> StorageErr
     if status is not None and (status == 507 or (status < 500 and status not in (408, 429))):
         return StorageError(f"Cannot {verb} {url}: the server answered {status} {code or ''}".rstrip() + ".")
     reason = f"answered {status}" if status else "did not answer"
-    return Unreachable(
+    is_cut = status is None and re.search(r"kind: (ConnectionReset|ConnectionAborted|BrokenPipe)", str(error))
+    return (Dropped if is_cut else Unreachable)(
         f"Cannot {verb} {url}: {access.endpoint or 'Amazon S3'} {reason}.",
         help="check the network and AWS_ENDPOINT_URL, then try again",
     )
