@@ -36,6 +36,20 @@ def test_a_notebook_trains_in_a_real_kernel(monkeypatch):
     assert path.read_bytes() == original
 
 
+def test_a_kernel_is_not_interrupted_and_has_time_for_its_exit_handlers():
+    cell = """
+import atexit, os, pathlib, signal, time
+output = pathlib.Path(os.environ["SM_OUTPUT_DATA_DIR"])
+atexit.register(lambda: (time.sleep(3), (output / "uploaded").touch()))
+get_ipython().kernel.post_handler_hook = lambda: None
+signal.signal(signal.SIGINT, lambda *_: (output / "interrupted").touch())
+get_ipython().kernel.pre_handler_hook = lambda: None
+"""
+    run = finish(write_notebook("job/train.ipynb", cell))
+    assert run.status == "succeeded", log_of(run)
+    assert {path.name for path in (run.folder / "output").iterdir()} == {"train.ipynb", "uploaded"}
+
+
 @pytest.mark.parametrize(
     ("cells", "expected"),
     [

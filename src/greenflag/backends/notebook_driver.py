@@ -11,16 +11,20 @@ import json
 import os
 import re
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import nbformat
 from jupyter_client import AsyncKernelManager
 from jupyter_client.kernelspec import KernelSpec
+from jupyter_core.utils import run_sync
 from nbclient import NotebookClient
 from nbclient.exceptions import CellExecutionError, DeadKernelError
 
 PRIVATE = Path(os.environ.get("GREENFLAG_JOB", "")).parent
+SECONDS_TO_EXIT = 60
 
 
 class ThisPython(AsyncKernelManager):  # type: ignore[misc]
@@ -61,9 +65,18 @@ def as_python(notebook: Any) -> str:
     return "\n".join(map(TransformerManager().transform_cell, bodies))
 
 
+@contextmanager
+def ending_calmly(manager: Any) -> Iterator[None]:
+    """nbclient would interrupt the kernel and kill it within seconds, amid its exit handlers."""
+    yield
+    if run_sync(manager.is_alive)():
+        run_sync(manager.request_shutdown)()
+        run_sync(manager.finish_shutdown)(waittime=2 * SECONDS_TO_EXIT)
+
+
 def execute(client: Client, argv: list[str]) -> tuple[int, int]:
     """The kernel's process id, and the status that a script would have ended with."""
-    with client.setup_kernel():
+    with client.setup_kernel(), ending_calmly(client.km):
         process = client.km.provisioner.process
         client.call_runtime("begin", argv)
         try:
