@@ -41,6 +41,7 @@ def model_of(kind, **settings):
         ("roberta", {}),
         ("electra", {}),
         ("modernbert", {"classifier_pooling": "mean"}),
+        ("llama", {"intermediate_size": 32}),
     ],
 )
 def test_the_fitted_head_separates_classes_and_softening_changes_no_prediction(kind, settings, texts):
@@ -53,8 +54,18 @@ def test_the_fitted_head_separates_classes_and_softening_changes_no_prediction(k
     assert (predict(model, texts, "")[0] == before).all()
 
 
-def test_a_model_that_scores_every_token_is_left_as_it_was(texts):
+@pytest.mark.parametrize("side", ["left", "right"])
+def test_a_decoder_is_fitted_on_the_token_that_it_scores(texts, side):
+    texts.collate.tokenizer.padding_side = side
     model = model_of("gpt2")
+    model.transformer.wpe.weight.data.zero_()  # Untrained positions would drown the words.
+    fit_head(model, texts, seed=0)
+    assert (predict(model, texts, "")[0] == texts.labels).mean() > 0.95
+
+
+def test_a_model_whose_logits_come_from_no_linear_layer_is_left_as_it_was(texts):
+    model = model_of("bert")
+    model.classifier = torch.nn.AdaptiveAvgPool1d(3)
     before = {name: weight.clone() for name, weight in model.state_dict().items()}
     assert fit_head(model, texts, seed=0) is None
     torch.testing.assert_close(model.state_dict(), before)

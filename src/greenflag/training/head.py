@@ -40,49 +40,73 @@ class FittedHead:
         their differences also magnifies the first updates, and training would diverge. And a head that
         knows a small set by heart leaves no loss for the rest of the model to learn from.
         """
-        self.layer.weight.data *= self.softness
-        self.layer.bias.data *= self.softness
+        for parameter in self.layer.parameters():
+            parameter.data *= self.softness
 
 
 def fit_head(model: Any, texts: Texts, seed: int) -> FittedHead | None:
-    """None, with the model unchanged, when it has no last layer that sees one vector per text."""
+    """None, with the model unchanged, when its logits do not come from a linear layer."""
     one_text = texts.inputs(np.array([texts.lengths.argmin()])).to(model.device)
-    layers = _layers_after_pooling(model, one_text)
-    if not layers or layers[-1].out_features != model.config.num_labels or layers[-1].bias is None:
+    layers = _last_layers(model, one_text)
+    if not layers or layers[-1].out_features != model.config.num_labels:
         return None
     head = layers[-1]
     has_inner = len(layers) > 1 and layers[-2].bias is not None and len(set(layers[-2].weight.shape)) == 1
     first = layers[-2] if has_inner else head
     if (count := len(texts.labels)) > MAX_ROWS:
         texts = texts.select(np.sort(np.random.default_rng(seed).choice(count, MAX_ROWS, replace=False)))
+    order = []
     with _inputs_of(first) as seen:
-        order = np.concatenate([rows for rows, _ in run_through(model, texts, "Reading features")])
+        for rows, logits in run_through(model, texts, "Reading features"):
+            order.append(rows)
+            if seen[-1].dim() == 3:
+                seen[-1] = _at_scored_tokens(head, seen[-1], logits)
     features = torch.cat(seen)
     signal = float(features.std(0).mean() / features.square().mean().sqrt())
     softness = min(1.0, max(signal / SAFE_SIGNAL, 1e-3))
     if has_inner:
         features = _pass_through(model, first, head, features, one_text, softness * INNER_SPREAD)
-    mean, spread = _scale_of(features)
-    labels = torch.as_tensor(texts.labels[order], device=features.device)
-    weight, bias = _logistic_regression((features - mean) / spread, labels, head.out_features)
-    head.weight.data.copy_(weight / spread)
-    head.bias.data.copy_(bias - (weight / spread) @ mean)
+    _fit(head, features, torch.as_tensor(texts.labels[np.concatenate(order)], device=features.device))
     return FittedHead(head, softness * min(1.0, len(features) / (SAFE_ROWS_PER_FEATURE * head.in_features)))
 
 
-def _layers_after_pooling(model: Any, one_text: Any) -> list[Any]:
-    """The linear layers at the model's end that get one vector per text, in the order in which they run."""
+def _fit(head: Any, features: Any, labels: Any) -> None:
+    mean, spread = _scale_of(features)
+    if head.bias is not None:
+        weight, bias = _logistic_regression((features - mean) / spread, labels, head.out_features)
+        head.weight.data.copy_(weight / spread)
+        head.bias.data.copy_(bias - (weight / spread) @ mean)
+        return
+    # With no bias, features cannot be centred. Shrinking them along their mean is linear, and does as well.
+    size = (mean / spread).norm().clamp(min=1)
+    along = mean / spread / size
+    shrink = torch.diag(1 / spread) - (1 - 1 / size) * torch.outer(along / spread, along)
+    weight, _ = _logistic_regression(features @ shrink, labels, head.out_features, has_bias=False)
+    head.weight.data.copy_(weight @ shrink.T)
+
+
+def _at_scored_tokens(head: Any, features: Any, logits: Any) -> Any:
+    """A decoder scores every token and keeps the scores of one: find which."""
+    with torch.no_grad():
+        distances = (torch.nn.functional.linear(features, head.weight, head.bias) - logits[:, None]).abs()
+    return features[torch.arange(len(features)), distances.sum(-1).argmin(-1)]
+
+
+def _last_layers(model: Any, one_text: Any) -> list[Any]:
+    """The linear layers at the model's end that get one vector per text, in order; or else the very last."""
     layers: list[Any] = []
+    pooled: list[Any] = []
 
     def note(layer: Any, inputs: Any) -> None:
-        layers[:] = [*layers, layer] if inputs[0].shape[:-1] == (1,) else []
+        layers.append(layer)
+        pooled[:] = [*pooled, layer] if inputs[0].shape[:-1] == (1,) else []
 
     with contextlib.ExitStack() as hooks, torch.no_grad():
         for module in model.modules():
             if isinstance(module, torch.nn.Linear):
                 hooks.enter_context(module.register_forward_pre_hook(note))
         model.eval()(**one_text)
-    return layers
+    return pooled or layers[-1:]
 
 
 def _pass_through(model: Any, inner: Any, head: Any, features: Any, one_text: Any, scale: float) -> Any:
@@ -118,9 +142,9 @@ def _scale_of(features: Any) -> tuple[Any, Any]:
     return features.mean(0), spread.clamp(min=max(0.3 * float(spread.mean()), 1e-6))
 
 
-def _logistic_regression(features: Any, labels: Any, classes: int) -> tuple[Any, Any]:
+def _logistic_regression(features: Any, labels: Any, classes: int, has_bias: bool = True) -> tuple[Any, Any]:
     weight = features.new_zeros(classes, features.shape[1], requires_grad=True)
-    bias = features.new_zeros(classes, requires_grad=True)
+    bias = features.new_zeros(classes, requires_grad=has_bias)
     optimizer = torch.optim.LBFGS([weight, bias], max_iter=60, history_size=10, line_search_fn="strong_wolfe")
 
     def loss() -> Any:
