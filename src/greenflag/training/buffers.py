@@ -1,12 +1,11 @@
 """Gathers scattered rows of an Arrow table from its buffers, where they lie.
 
 A batch is small, so the cost is in the number of calls. Slicing a memoryview costs a tenth of slicing an
-Arrow array, and joining the slices with their padding builds a whole column in one call.
+Arrow array, and the joined slices go into a padded column in one call.
 """
 
 from __future__ import annotations
 
-import struct
 from bisect import bisect_right
 from collections.abc import Mapping, Sequence
 from functools import cached_property
@@ -20,27 +19,19 @@ import pyarrow as pa
 Places = list[tuple[int, int]]
 # A column up to this size is read once to see if it holds a single value, as an unpadded attention mask does.
 MAX_SCANNED_BYTES = 64 << 20
+# What torch makes of Python's numbers.
+_TENSOR_TYPES = {"i": np.int64, "u": np.int64, "f": np.float32, "b": np.bool_}
 
 
 class _Spans:
     """Where a batch's lists lie in their chunks' values."""
 
     def __init__(self, offsets: list[Any], places: Places, pads_left: bool) -> None:
-        self.bounds = [(chunk, offsets[chunk][row], offsets[chunk][row + 1]) for chunk, row in places]
-        self.lengths = [stop - start for _, start, stop in self.bounds]
-        self.width = max(self.lengths)
-        self.pads_left = pads_left
-
-    def filled(self, value: bytes, filler: bytes) -> Any:
-        """One byte for each item and another for the padding. Each row is a window on the same strip."""
-        width = self.width
-        if self.pads_left:
-            strip = filler * width + value * width
-            rows = [strip[length : length + width] for length in self.lengths]
-        else:
-            strip = value * width + filler * width
-            rows = [strip[width - length : 2 * width - length] for length in self.lengths]
-        return np.ndarray((len(rows), width), np.int8, b"".join(rows))
+        self.bounds = [(chunk, (found := offsets[chunk])[row], found[row + 1]) for chunk, row in places]
+        lengths = [stop - start for _, start, stop in self.bounds]
+        width = max(lengths)
+        steps = np.arange(width - 1, -1, -1) if pads_left else np.arange(width)
+        self.is_item = steps < np.array(lengths, np.intp)[:, None]
 
 
 class _Unfit(Exception):
@@ -65,7 +56,7 @@ class Buffers:
             column.offsets = layouts[layouts.index(column.offsets)]
 
     def gather(self, numbers: Sequence[int], fillers: Mapping[str, int], pads_left: bool) -> dict[str, Any]:
-        """Each numeric column as an array, perhaps read-only. Lists are padded with their filler."""
+        """Each numeric column as an array of a tensor's type. Lists are padded with their filler."""
         places = self._places(numbers)
         spans: dict[int, _Spans] = {}
         arrays = {}
@@ -78,7 +69,7 @@ class Buffers:
 
     def mask(self, name: str, numbers: Sequence[int], pads_left: bool) -> Any:
         """1 where a column of lists is not padding."""
-        return _Spans(self.columns[name].offsets, self._places(numbers), pads_left).filled(b"\1", b"\0")
+        return _Spans(self.columns[name].offsets, self._places(numbers), pads_left).is_item.astype(np.int64)
 
     def _places(self, numbers: Sequence[int]) -> Places:
         order, starts = self._order, self._starts
@@ -106,35 +97,34 @@ class _Column:
         values, dtype = self._values, self._dtype
         if dtype is None:
             return self._gather_slowly(places, filler, pads_left)
+        kind = _TENSOR_TYPES[dtype.kind]
         try:
             if not self._is_list:
-                return np.array([values[chunk][row] for chunk, row in places], dtype)
+                return np.array([values[chunk][row] for chunk, row in places], dtype).astype(kind, copy=False)
             if id(self.offsets) not in known:
                 known[id(self.offsets)] = _Spans(self.offsets, places, pads_left)
             spans = known[id(self.offsets)]
-            one = struct.pack(dtype.char, filler or 0)
-            if self._only_byte and filler is not None:
-                return spans.filled(self._only_byte, one)
-            rows = [values[chunk][start:stop] for chunk, start, stop in spans.bounds]
-        except (TypeError, struct.error):  # A chunk has nulls, or the filler does not fit the type.
+            if filler == 0 and self._only_bit is not None:
+                return spans.is_item.astype(kind) if self._only_bit else np.zeros(spans.is_item.shape, kind)
+            items = b"".join([values[chunk][start:stop] for chunk, start, stop in spans.bounds])
+        except TypeError:  # A chunk has nulls.
             return self._gather_slowly(places, filler, pads_left)
-        width = spans.width
-        if filler is None and min(spans.lengths) < width:
+        if filler is None and not spans.is_item.all():
             raise _Unfit
-        parts = rows * 2
-        parts[pads_left::2] = rows
-        parts[not pads_left :: 2] = [one * (width - length) for length in spans.lengths]
-        return np.ndarray((len(rows), width), dtype, b"".join(parts))
+        shape = spans.is_item.shape
+        padded = np.full(shape, filler, kind) if filler else np.zeros(shape, kind)
+        padded[spans.is_item] = np.frombuffer(items, dtype)
+        return padded
 
     @cached_property
-    def _only_byte(self) -> bytes | None:
+    def _only_bit(self) -> int | None:
+        """0 or 1, if the column holds nothing else."""
         views = self._values
         if any(view is None or not view or view.format != "b" for view in views):
             return None
-        if sum(map(len, views)) > MAX_SCANNED_BYTES:
+        if sum(map(len, views)) > MAX_SCANNED_BYTES or (bit := views[0][0]) not in (0, 1):
             return None
-        first = bytes(views[0][:1])
-        return first if all(bytes(view) == first * len(view) for view in views) else None
+        return bit if all(bytes(view) == bytes([bit]) * len(view) for view in views) else None
 
     def _gather_slowly(self, places: Places, filler: int | None, pads_left: bool) -> Any:
         cells = [self._chunks[chunk][row].as_py() for chunk, row in places]
@@ -142,14 +132,19 @@ class _Column:
             if cell is None or np.asarray(cell).dtype == object:
                 raise _Unfit(position)
         if not self._is_list:
-            return np.array(cells)
+            return _for_tensor(cells)
         width = max(map(len, cells))
         if filler is None and any(len(cell) < width for cell in cells):
             raise _Unfit
         items = np.array([item for cell in cells for item in cell])
         pad = [np.full(items.shape[1:], filler or 0).tolist()]
         padded = [pad * (width - len(c)) + c if pads_left else c + pad * (width - len(c)) for c in cells]
-        return np.array(padded)
+        return _for_tensor(padded)
+
+
+def _for_tensor(cells: list[Any]) -> Any:
+    array = np.array(cells)
+    return array.astype(_TENSOR_TYPES[array.dtype.kind])
 
 
 def _why_unfit(name: str, row: int | None = None) -> str:

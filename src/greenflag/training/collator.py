@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
 import torch
 from transformers import BatchEncoding
@@ -15,8 +14,6 @@ from .lazy_rows import LazyRow
 
 IGNORED_LABEL = -100
 LABEL_NAMES = ("labels", "label", "label_ids")
-# What torch makes of Python's numbers.
-_TYPES = {"i": np.int64, "u": np.int64, "f": np.float32, "b": np.bool_}
 
 
 class Collator:
@@ -60,14 +57,13 @@ class Collator:
         arrays = buffers.gather(numbers, self._fillers, pads_left)
         if self._adds_mask and "attention_mask" not in arrays:
             arrays["attention_mask"] = buffers.mask(self.main_input, numbers, pads_left)
-        return BatchEncoding(
-            {
-                "labels" if name in LABEL_NAMES else name: torch.from_numpy(
-                    array.astype(_TYPES[array.dtype.kind])
-                )
-                for name, array in arrays.items()
-            }
-        )
+        batch = BatchEncoding()
+        # UserDict would copy them in one by one, in Python.
+        batch.data = {
+            "labels" if name in LABEL_NAMES else name: torch.from_numpy(array)
+            for name, array in arrays.items()
+        }
+        return batch
 
 
 def _as_table(rows: Sequence[Mapping[str, Any]]) -> pa.Table:
