@@ -231,3 +231,21 @@ def test_the_training_helpers_travel_to_an_image_without_greenflag(launch):
     share, error = result_of(launch(script).wait(240))
     assert share == [3, 4, 3]
     assert "greenflag.open_table needs greenflag installed here" in error
+
+
+def test_two_hosts_form_one_group(sagemaker, launch):
+    sagemaker.image_variables |= WITH_TRANSFORMERS
+    script = """
+        import os, torch, torch.distributed as ranks
+        ranks.init_process_group("gloo")
+        total = torch.tensor(ranks.get_rank() + 1)
+        ranks.all_reduce(total)
+        print("rank", ranks.get_rank(), "sums to", int(total))
+        if ranks.get_rank() == 0:
+            open(os.path.join(os.environ["SM_MODEL_DIR"], "total.txt"), "w").write(str(int(total)))
+        ranks.destroy_process_group()
+    """
+    run = launch(script, nodes=2).wait(240)
+    assert run.status == "succeeded", log_of(run)
+    assert (run.model_dir / "total.txt").read_text() == "3"
+    assert re.search(r"\[algo-2\].*rank 1 sums to 3", log_of(run))

@@ -65,6 +65,14 @@ def test_from_a_labelled_file_to_a_model_that_a_stock_pipeline_loads():
     assert [each["label"] for each in classify(list(texts))] == list(labels)
 
 
+def test_no_epochs_stops_after_the_head():
+    write_rows("train.csv", sentences(150, seed=0))
+    _, run, summary = finetune("train.csv", "--epochs", "0")
+    assert not [event for event in run.metrics() if "loss" in event or event["step"]]
+    assert summary["scores"]["validation"]["accuracy"] > 0.9
+    assert (run.model_dir / "model.safetensors").exists()
+
+
 @pytest.mark.thorough
 def test_test_data_has_no_say_in_the_model_and_a_table_is_an_input():
     rows = sentences(60, seed=0)

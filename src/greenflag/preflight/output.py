@@ -41,19 +41,19 @@ def finding_text(finding: Finding) -> str:
         lines.append(f"{margin} = help: {finding.help}")
     if finding.repaired:
         lines.append(f"{margin} = note: `greenflag run` repairs this in transit")
-    return _printable("\n".join(lines))
+    return printable("\n".join(lines))
 
 
 def as_text(verdict: Verdict) -> str:
     blocks = [finding_text(finding) for finding in verdict.findings]
     if verdict.unchecked:
-        blocks.append(_printable("\n".join(f"unchecked: {line}" for line in verdict.unchecked)))
+        blocks.append(printable("\n".join(f"unchecked: {line}" for line in verdict.unchecked)))
     return "\n\n".join([*blocks, _summary(verdict)])
 
 
 def as_html(verdict: Verdict) -> str:
     def block(kind: str, text: str) -> str:
-        headline, _, rest = html.escape(_printable(text)).partition("\n")
+        headline, _, rest = html.escape(printable(text)).partition("\n")
         details = f'<pre style="margin: 0.3em 0 0; white-space: pre-wrap">{rest}</pre>' if rest else ""
         style = f"border-left: 4px solid {_COLOURS[kind]}; padding: 0.1em 0.7em; margin: 0.6em 0"
         return f'<div style="{style}"><b>{headline}</b>{details}</div>'
@@ -97,7 +97,7 @@ def as_github(verdict: Verdict) -> str:
         listed = ",".join(f"{key}={_escaped(str(value), ':,')}" for key, value in properties.items())
         lines.append(f"::{finding.severity} {listed}::{_escaped(message)}")
     lines += [f"::notice title=greenflag (unchecked)::{_escaped(line)}" for line in verdict.unchecked]
-    return _printable("\n".join(lines))
+    return printable("\n".join(lines))
 
 
 def _summary(verdict: Verdict) -> str:
@@ -127,9 +127,9 @@ def _width(text: str) -> int:
     return sum(2 if unicodedata.east_asian_width(character) in "WF" else 1 for character in text)
 
 
-def _printable(text: str) -> str:
-    """A stranger's source must not drive the terminal."""
-    return _CONTROL.sub("?", text)
+def printable(text: str, stand_in: str = "?") -> str:
+    """A stranger's text must not drive the terminal, or turn the rest of a page around."""
+    return _CONTROL.sub(stand_in, text)
 
 
 def _escaped(text: str, also: str = "") -> str:

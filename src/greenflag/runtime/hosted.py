@@ -76,15 +76,17 @@ class _PrintedLog(Log):
 
     def feed(self, chunk: bytes) -> None:
         super().feed(chunk)
-        self.tick()
+        self._print_new_metrics()
 
     def emit(self, text: str) -> None:
         for line in text.split("\n"):  # One write each: SageMaker's launcher cuts a large one anywhere.
             _print(line)
 
     def tick(self) -> None:
-        """Print the metrics that are new."""
         super().tick()
+        self._print_new_metrics()
+
+    def _print_new_metrics(self) -> None:
         if not os.path.exists(self._metrics):
             return
         restores = read_json(self._restored) if os.path.exists(self._restored) else []

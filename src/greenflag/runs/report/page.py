@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -13,6 +12,7 @@ from markupsafe import Markup
 
 import greenflag
 from greenflag.errors import GreenflagError
+from greenflag.preflight.output import printable
 from greenflag.runs import summary
 from greenflag.runs.curves import is_result
 from greenflag.runs.report.charts import chart, line_style
@@ -24,8 +24,6 @@ if TYPE_CHECKING:
 MAX_RUNS = 20
 MAX_CHARTS = 24
 _SIGNATURE = b'<meta name="generator" content="greenflag'
-# Controls, overrides of the text's direction, and halves of surrogate pairs.
-_UNSHOWABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\ud800-\udfff]")
 
 
 def write_report(runs: Sequence[Run], path: Path) -> None:
@@ -93,4 +91,4 @@ def _render(template: str, **values: Any) -> str:
     text = templates.get_template(template).render(
         summary=summary, line_style=line_style, version=greenflag.__version__, **values
     )
-    return _UNSHOWABLE.sub("\ufffd", text)
+    return printable(text, "\ufffd")
