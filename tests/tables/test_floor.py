@@ -10,7 +10,8 @@ from support import ROOT, program
 @pytest.mark.timeout(900)
 def test_tables_work_on_the_oldest_releases(tmp_path):
     files = [
-        f"tests/tables/test_{name}.py" for name in ("dataset", "writes", "compute", "format", "commands")
+        f"tests/tables/test_{name}.py"
+        for name in ("dataset", "writes", "structs", "compute", "format", "commands")
     ]
     # The floor has no moto, and the other two take long without touching a library that differs there.
     chosen = "not (moto or damaged_download or verify_names or racing)"

@@ -19,6 +19,7 @@ def conform_batch(batch: pa.RecordBatch, schema: pa.Schema) -> pa.RecordBatch:
     """The batch with the columns, order and types of `schema`."""
     if batch.schema.equals(schema, check_metadata=True):
         return batch
+    _require_room(batch.schema.names, schema.names)
     columns = [conform(batch.column(field.name), field.type) for field in schema]
     return pa.RecordBatch.from_arrays(columns, schema=schema)
 
@@ -50,8 +51,14 @@ def _conform_struct(array: pa.Array, type: pa.DataType) -> pa.Array:
         found = {"path": array}
     else:
         found = {field.name: array.field(index) for index, field in enumerate(array.type)}
+    _require_room(found, [field.name for field in type])
     children = [conform(found.get(field.name, pa.nulls(len(array))), field.type) for field in type]
     return pa.Array.from_buffers(type, len(array), [_validity(array)], children=children)
+
+
+def _require_room(found: Iterable[str], wanted: Iterable[str]) -> None:
+    if extra := set(found).difference(wanted):
+        raise pa.ArrowInvalid(f"there is no place for the field {min(extra)!r}")
 
 
 def _conform_list(array: pa.Array, type: pa.DataType) -> pa.Array:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 import uuid
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from datetime import datetime, timezone
 from typing import Any
 
@@ -20,13 +20,13 @@ from greenflag.tables.draft import Draft
 from greenflag.tables.errors import TableError, TableExists
 from greenflag.tables.fitting import unsliced
 from greenflag.tables.log import MARKER, require_put_if_absent
-from greenflag.tables.manifest import DATA, FILE_NAME, Change, Manifest, Piece
+from greenflag.tables.manifest import DATA, FILE_NAME, Change, Manifest
 from greenflag.tables.rowset import RowSet
 from greenflag.tables.snapshot import Snapshot
 from greenflag.tables.spans import PIECE_BYTES
-from greenflag.tables.staging import ColumnWriter, Staging
+from greenflag.tables.staging import ColumnWriter, Staged, Staging
 from greenflag.tables.untyped import settled
-from greenflag.tables.values import column_of, fitted
+from greenflag.tables.values import column_of, fitted, is_exactly
 
 BUFFER_BYTES = 2 * PIECE_BYTES
 _OWN_OR_HIDDEN = re.compile(rf"{MARKER}|{DATA}/{FILE_NAME}|(versions|retention)/(\d+\.json|hint)|(.*/)?\..*")
@@ -60,10 +60,10 @@ def create(store: Store, data: Any) -> Snapshot:
     )
     base = Snapshot(store, nothing)
     with Staging(store) as staging:
-        count, pieces = _stage(staging, rows, _columns(rows, rows.features), sparse=set())
+        count, staged = _stage(staging, rows, rows.features, sparse=set())
         draft = Draft(base, base, staging)
         for name, feature in rows.features.items():
-            draft.write(draft.new_column(name, feature), feature, pieces[name])
+            draft.write(draft.new_column(name, feature), staged[name])
         draft.fields["next_row"] = count
         manifest = draft.manifest(Change("create", tuple(rows.features), count))
         staging.flush()
@@ -84,16 +84,16 @@ def append(base: Snapshot, data: Any) -> Snapshot:
     features = {column.name: settled(column.feature, rows.features[column.name]) for column in held}
     with Staging(base.store) as staging:
         computed = {column.name for column in held if column.recipe}
-        count, pieces = _stage(staging, rows, _columns(rows, features), sparse=computed)
+        count, staged = _stage(staging, rows, features, sparse=computed)
 
         def apply(draft: Draft) -> Change | None:
             first = draft.head.manifest.next_row
             for column in held:
-                draft.write(draft.current(column), features[column.name], pieces[column.name], shift=first)
+                draft.write(draft.current(column), staged[column.name], shift=first)
             draft.fields["next_row"] = first + count
             return Change("append", rows=count) if count else None
 
-        content = tuple((name, content_of(column)) for name, column in pieces.items())
+        content = tuple((name, content_of(column)) for name, column in staged.items())
         return commit(base, staging, apply, ("append", count, content))
 
 
@@ -129,11 +129,16 @@ def _from_columns(data: Mapping[Any, Any], features: Mapping[str, Any]) -> Rows:
 
 
 def _columns(rows: Rows, features: Mapping[str, Any]) -> Iterator[dict[str, Any]]:
+    unlike = {
+        field.name
+        for field in rows.schema
+        if not is_exactly(field.type, rows.features[field.name], features[field.name])
+    }
     for batch in rows.batches():
         columns = {}
         size = batch.nbytes
         for name, values in zip(batch.schema.names, batch.columns, strict=True):
-            if rows.features[name] != features[name]:
+            if name in unlike:
                 values = fitted(name, values, rows.features[name], features[name])
             elif 2 * values.nbytes < size:
                 # A narrow column waits long for its piece to fill, and must not pin the whole batch.
@@ -143,13 +148,13 @@ def _columns(rows: Rows, features: Mapping[str, Any]) -> Iterator[dict[str, Any]
 
 
 def _stage(
-    staging: Staging, rows: Rows, batches: Iterable[dict[str, Any]], sparse: set[str]
-) -> tuple[int, dict[str, list[Piece]]]:
+    staging: Staging, rows: Rows, features: Mapping[str, Any], sparse: set[str]
+) -> tuple[int, dict[str, Staged]]:
     """Row ids count from 0. A null counts as unfilled in `sparse` columns, and where it has no type."""
-    writers = {name: ColumnWriter(staging) for name in rows.features}
+    writers = {name: ColumnWriter(staging, features[name]) for name in rows.features}
     count = 0
     with progress(f"Writing {staging.store.url}", rows.num_rows) as advance:
-        for batch in batches:
+        for batch in _columns(rows, features):
             length = len(next(iter(batch.values())))
             ids = RowSet.span(count, count + length)
             for name, values in batch.items():

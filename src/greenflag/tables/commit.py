@@ -11,10 +11,10 @@ from greenflag.storage.store import Store
 from greenflag.tables.draft import Draft
 from greenflag.tables.errors import Conflict, Damaged, VersionExpired
 from greenflag.tables.log import attempts, require_put_if_absent, versions
-from greenflag.tables.manifest import Change, Manifest, Piece, seal
+from greenflag.tables.manifest import Change, Manifest, seal
 from greenflag.tables.rewriting import Rewrite, apply_rewrites, routine_rewrites
 from greenflag.tables.snapshot import Snapshot
-from greenflag.tables.staging import GRACE_SECONDS, Staging
+from greenflag.tables.staging import GRACE_SECONDS, Staged, Staging
 
 Apply = Callable[[Draft], Change | None]
 """Edits the draft, or raises Conflict. None means that there is nothing to commit. May run many times."""
@@ -85,8 +85,10 @@ def _settle(store: Store, identity: Hashable) -> Manifest | None:
         raise
 
 
-def content_of(pieces: list[Piece]) -> Hashable:
-    return tuple((piece.rows.first, piece.rows.count, piece.data and piece.data.checksum) for piece in pieces)
+def content_of(staged: Staged) -> Hashable:
+    return tuple(
+        (piece.rows.first, piece.rows.count, piece.data and piece.data.checksum) for piece in staged.pieces
+    )
 
 
 class _Superseded(Exception):

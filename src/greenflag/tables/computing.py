@@ -31,7 +31,7 @@ from greenflag.tables.spans import PIECE_BYTES
 from greenflag.tables.staging import Staging, stage_column
 from greenflag.tables.staleness import stale_rows
 from greenflag.tables.untyped import UNTYPED, compatible, settled
-from greenflag.tables.values import column_of, fitted, is_plain, require_name
+from greenflag.tables.values import column_of, fitted, is_exactly, is_plain, require_name
 
 if TYPE_CHECKING:
     from greenflag.tables.table import Table
@@ -217,7 +217,7 @@ class Computation:
                     lay_over(draft, replace(column, recipe=self._recipe_for(draft, column)), fill)
                 return Change("compute", tuple(self.stale), len(rows))
 
-            content = tuple((fill.name, content_of(fill.pieces)) for fill in fills)
+            content = tuple((fill.name, content_of(fill.staged)) for fill in fills)
             return commit(base, staging, apply, ("compute", self.recipe.revision, content))
 
     def _fill(self, staging: Staging, name: str, rows: RowSet, results: list[_Result]) -> Fill:
@@ -226,7 +226,7 @@ class Computation:
         feature = self.features.get(name, UNTYPED)
         if feature == UNTYPED:
             feature = _widest(name, [given for _, given in parts])
-            if held and field_of(feature).type == field_of(held.feature).type:
+            if held and _sorted_fields(field_of(feature).type) == _sorted_fields(field_of(held.feature).type):
                 feature = held.feature
         for _, given in parts:
             feature = settled(feature, given)
@@ -234,15 +234,17 @@ class Computation:
         chunks = [
             chunk
             for values, given in parts
-            for chunk in (values if given == feature else fitted(name, values, given, feature)).chunks
+            for chunk in (
+                values if is_exactly(values.type, given, feature) else fitted(name, values, given, feature)
+            ).chunks
         ]
         values = pa.chunked_array(chunks, field_of(feature).type)
         wanted = rows & self.stale[name]
         if len(wanted) < len(rows):
             values = unsliced(values).filter(pa.array(wanted.contains(rows.ids())))
         retypes = held is not None and not compatible(feature, held.feature)
-        pieces = stage_column(staging, values, wanted)
-        return Fill(name=name, feature=feature, rows=wanted, pieces=pieces, overwrites=True, retypes=retypes)
+        staged = stage_column(staging, values, feature, wanted)
+        return Fill(name=name, rows=wanted, staged=staged, overwrites=True, retypes=retypes)
 
     def _recipe_for(self, draft: Draft, column: Column) -> Recipe | None:
         if _same(column.recipe, self.recipe):
@@ -276,6 +278,12 @@ def _recipe(column: Column | None) -> Recipe | None:
 
 def _same(a: Recipe | None, b: Recipe) -> bool:
     return a is not None and (a.revision, set(a.inputs.values())) == (b.revision, set(b.inputs.values()))
+
+
+def _sorted_fields(type: pa.DataType) -> pa.DataType:
+    if pa.types.is_struct(type):
+        return pa.struct({name: _sorted_fields(type[name].type) for name in sorted(f.name for f in type)})
+    return pa.list_(_sorted_fields(type.value_type)) if pa.types.is_list(type) else type
 
 
 def _widest(name: str, features: list[Any]) -> Any:

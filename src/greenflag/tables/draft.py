@@ -9,16 +9,19 @@ from datetime import datetime, timezone
 from typing import Any
 
 import msgspec
+import pyarrow as pa
 from msgspec.structs import replace
 
+from greenflag.formats.arrays import conform
+from greenflag.tables.blobs import parse_array, read_blob
 from greenflag.tables.cells import cells_of
 from greenflag.tables.errors import Conflict, VersionExpired
 from greenflag.tables.log import read_manifest
 from greenflag.tables.manifest import Blob, Change, Column, Manifest, Piece
 from greenflag.tables.rowset import Ints, RowSet
-from greenflag.tables.snapshot import Snapshot
+from greenflag.tables.snapshot import Snapshot, field_of
 from greenflag.tables.spans import LARGE_BYTES
-from greenflag.tables.staging import Staging
+from greenflag.tables.staging import Staged, Staging
 from greenflag.tables.untyped import compatible, settled
 from greenflag.tables.values import type_name
 
@@ -61,9 +64,10 @@ class Draft:
             self.columns.append(column)
         return column
 
-    def write(self, column: Column, feature: Any, pieces: Sequence[Piece], *, shift: int = 0) -> Column:
+    def write(self, column: Column, staged: Staged, *, shift: int = 0) -> Column:
         """Lay new cells over the column. `shift` is added to their row ids."""
-        column = self.typed(column, feature)
+        column = self.typed(column, staged.feature)
+        pieces = self._pieces_as(staged, field_of(column.feature).type)
         stamped = tuple(
             replace(
                 piece,
@@ -166,6 +170,20 @@ class Draft:
             columns=tuple(map(self._paged, self.columns)),
             **self.fields,
         )
+
+    def _pieces_as(self, staged: Staged, type: pa.DataType) -> list[Piece]:
+        """Another writer may have settled the column's type first, with its fields in another order."""
+        own = field_of(staged.feature).type
+        if own == type:
+            return staged.pieces
+
+        def rewritten(piece: Piece) -> Piece:
+            if piece.data is None:
+                return piece
+            values = parse_array(read_blob(self.staging.store, piece.data, check=True), own)
+            return self.staging.piece(conform(values, type), piece.rows).result()
+
+        return list(map(rewritten, staged.pieces))
 
     def _paged(self, column: Column) -> Column:
         """Move a long list of pieces out of the manifest, but not the last small ones, which merge soon."""

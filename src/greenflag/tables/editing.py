@@ -15,12 +15,12 @@ from greenflag.tables.commit import commit, content_of
 from greenflag.tables.draft import Draft
 from greenflag.tables.errors import Conflict, TableError
 from greenflag.tables.filling import Fill, count_repeated, lay_over, target_of
-from greenflag.tables.manifest import Change, Piece, checksum
+from greenflag.tables.manifest import Change, checksum
 from greenflag.tables.rowset import Ints, RowSet, sorted_union
 from greenflag.tables.snapshot import Snapshot
-from greenflag.tables.staging import Staging, stage_column
+from greenflag.tables.staging import Staged, Staging, stage_column
 from greenflag.tables.untyped import compatible, settled
-from greenflag.tables.values import column_of, feature_of, fitted, positions_of, require_name
+from greenflag.tables.values import column_of, feature_of, fitted, is_exactly, positions_of, require_name
 
 
 def add_column(base: Snapshot, name: str, values: Any, rows: Any, feature: Any, overwrites: bool) -> Snapshot:
@@ -34,12 +34,13 @@ def add_column(base: Snapshot, name: str, values: Any, rows: Any, feature: Any, 
         feature = held.feature
     array, feature = column_of(name, values, feature)
     retypes = held is not None and may_retype and not compatible(feature, held.feature)
+    if held and compatible(feature, held.feature):
+        given, feature = feature, settled(held.feature, feature)
+        array = array if is_exactly(array.type, given, feature) else fitted(name, array, given, feature)
     ids = base.live if positions is None else _ids(base, positions)
     with Staging(base.store) as staging:
-        pieces = _stage(staging, name, array, ids, positions)
-        fill = Fill(
-            name=name, feature=feature, rows=ids, pieces=pieces, overwrites=overwrites, retypes=retypes
-        )
+        staged = _stage(staging, name, array, feature, ids, positions)
+        fill = Fill(name=name, rows=ids, staged=staged, overwrites=overwrites, retypes=retypes)
 
         def apply(draft: Draft) -> Change | None:
             if positions is not None:
@@ -51,7 +52,7 @@ def add_column(base: Snapshot, name: str, values: Any, rows: Any, feature: Any, 
             lay_over(draft, column, fill)
             return Change("add_column", (name,), len(ids))
 
-        return commit(base, staging, apply, ("add_column", name, _digest(ids), content_of(pieces)))
+        return commit(base, staging, apply, ("add_column", name, _digest(ids), content_of(staged)))
 
 
 def update(
@@ -62,7 +63,10 @@ def update(
     watched = base.select(if_unchanged or ())
     arrays = _new_values(base, values)
     with Staging(base.store) as staging:
-        pieces = {name: _stage(staging, name, array, ids, positions) for name, (array, _) in arrays.items()}
+        staged = {
+            name: _stage(staging, name, array, feature, ids, positions)
+            for name, (array, feature) in arrays.items()
+        }
 
         def apply(draft: Draft) -> Change | None:
             if not len(ids):
@@ -70,16 +74,16 @@ def update(
             draft.names_rows_by_position()
             for held in watched:
                 draft.require_unchanged(held, ids, "call latest(), read the rows again, and update again")
-            for name, (_, feature) in arrays.items():
+            for name in arrays:
                 held = base.columns[name]
                 if not overwrite:
                     draft.require_unchanged(
                         held, ids, "call latest() and update again, or pass overwrite=True"
                     )
-                draft.write(draft.current(held), feature, pieces[name])
+                draft.write(draft.current(held), staged[name])
             return Change("update", tuple(arrays), len(ids))
 
-        content = tuple((name, content_of(column)) for name, column in pieces.items())
+        content = tuple((name, content_of(column)) for name, column in staged.items())
         return commit(base, staging, apply, ("update", _digest(ids), content))
 
 
@@ -152,8 +156,8 @@ def _digest(ids: RowSet) -> str:
 
 
 def _stage(
-    staging: Staging, name: str, values: pa.ChunkedArray, ids: RowSet, positions: Ints | None
-) -> list[Piece]:
+    staging: Staging, name: str, values: pa.ChunkedArray, feature: Any, ids: RowSet, positions: Ints | None
+) -> Staged:
     if len(values) != len(ids):
         raise TableError(
             f"Column {name!r} got {len(values):,} values for {len(ids):,} rows. Nothing was committed.",
@@ -162,4 +166,4 @@ def _stage(
     if positions is not None and (positions[1:] < positions[:-1]).any():
         batches = gather(pa.table({name: values}).to_batches(), pa.chunked_array([np.argsort(positions)]))
         values = pa.chunked_array([batch.column(0) for batch in batches], values.type)
-    return stage_column(staging, values, ids)
+    return stage_column(staging, values, feature, ids)

@@ -3,26 +3,27 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
 from msgspec.structs import replace
 
+from greenflag.formats.arrays import conform
 from greenflag.tables.cells import cells_of, resolve
 from greenflag.tables.draft import Draft
-from greenflag.tables.manifest import Column, Piece
+from greenflag.tables.manifest import Column
 from greenflag.tables.reading import Reader
 from greenflag.tables.rowset import Mask, RowSet
+from greenflag.tables.snapshot import field_of
 from greenflag.tables.spans import PIECE_BYTES
+from greenflag.tables.staging import Staged
 
 
 @dataclass(frozen=True, kw_only=True)
 class Fill:
     name: str
-    feature: Any
     rows: RowSet
-    pieces: list[Piece]
+    staged: Staged
     overwrites: bool
     """Whether values that the writer could see may be replaced. Those it could not see never may."""
     retypes: bool
@@ -36,24 +37,24 @@ def target_of(draft: Draft, fill: Fill) -> Column:
     if held is None:
         if now and not made_since:
             raise draft.name_taken(fill.name)
-        return now or draft.new_column(fill.name, fill.feature)
+        return now or draft.new_column(fill.name, fill.staged.feature)
     if not fill.retypes:
         return draft.current(held)
     if now and made_since and all(column.id != held.id for column in draft.columns):
         return now
-    return draft.new_column(fill.name, fill.feature, replacing=draft.require_unwritten(held))
+    return draft.new_column(fill.name, fill.staged.feature, replacing=draft.require_unwritten(held))
 
 
 def count_repeated(draft: Draft, column: Column, fill: Fill) -> int:
     """How many of the cells already hold these very values. Raises Conflict if any holds another."""
-    typed = draft.typed(column, fill.feature)
+    typed = draft.typed(column, fill.staged.feature)
     untouchable_after = draft.base.version if fill.overwrites else 0
     if column.written <= untouchable_after:
         return 0
     head, type = draft.head, draft.head.field(typed).type
     cells = cells_of(head, column, fill.rows & head.live)
     filled = cells.rows_where(cells.written > untouchable_after)
-    size = max(sum(piece.size for piece in pieces) for pieces in (fill.pieces, cells.pieces))
+    size = max(sum(piece.size for piece in pieces) for pieces in (fill.staged.pieces, cells.pieces))
     step = max(1, PIECE_BYTES * len(fill.rows) // max(size, 1))
     theirs, ours = Reader(head), Reader(head)
     repeated, clashes, version = 0, [], 0
@@ -61,7 +62,8 @@ def count_repeated(draft: Draft, column: Column, fill: Fill) -> int:
         part = filled.between(start, start + step)
         there = cells_of(head, column, part)
         old = theirs.array(there, type)
-        differs = _differs(old, ours.array(resolve(head, fill.pieces, part), type))
+        new = ours.array(resolve(head, fill.staged.pieces, part), field_of(fill.staged.feature).type)
+        differs = _differs(old, conform(new, type))
         repeated += len(part) - int(differs.sum())
         written = np.repeat(there.written, there.stop - there.start)
         # A null that the writer could see is a gap to fill.
@@ -81,10 +83,10 @@ def count_repeated(draft: Draft, column: Column, fill: Fill) -> int:
 def lay_over(draft: Draft, column: Column, fill: Fill) -> Column:
     if len(fill.rows) >= draft.head.manifest.num_rows and not len(draft.head.live - fill.rows):
         column = replace(column, pages=(), pieces=())
-        column = draft.write(column, fill.feature, fill.pieces)
+        column = draft.write(column, fill.staged)
         draft.bytes_written.pop(column.id, None)
         return column
-    return draft.write(column, fill.feature, fill.pieces)
+    return draft.write(column, fill.staged)
 
 
 def _differs(old: pa.Array, new: pa.Array) -> Mask:

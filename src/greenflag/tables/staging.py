@@ -9,6 +9,7 @@ import uuid
 import zlib
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
+from dataclasses import dataclass
 from typing import Any, BinaryIO
 
 import numpy as np
@@ -24,6 +25,7 @@ from greenflag.tables.errors import TableError
 from greenflag.tables.log import require_put_if_absent
 from greenflag.tables.manifest import DATA, Blob, Piece, Rows, checksum
 from greenflag.tables.rowset import Ints, RowSet, changes
+from greenflag.tables.snapshot import field_of
 from greenflag.tables.spans import PIECE_BYTES
 from greenflag.tables.untyped import partly_untyped
 
@@ -134,25 +136,40 @@ class Staging:
         return _piece(array, rows, Blob(name, 0, sink.size, sink.digest.hexdigest()))
 
 
+@dataclass(frozen=True)
+class Staged:
+    """New cells of one column. Their bytes have exactly the Arrow type of `feature`, field for field."""
+
+    feature: Any
+    pieces: list[Piece]
+
+
 class ColumnWriter:
     """Collects one column's values, in row order, into pieces of a good size."""
 
-    def __init__(self, staging: Staging) -> None:
+    def __init__(self, staging: Staging, feature: Any) -> None:
         self.staging = staging
+        self.feature = feature
+        self.type = field_of(feature).type
         self.buffered = 0
         self._arrays: list[pa.Array] = []
         self._rows: list[RowSet] = []
         self._pieces: list[Future[Piece]] = []
 
     def add(self, values: pa.Array | pa.ChunkedArray, rows: RowSet) -> None:
+        # Readers take the type from the manifest, so they would misread any other without noticing.
+        if values.type != self.type:
+            raise TableError(
+                f"Values of {values.type} were about to be stored as {self.type}. Nothing was committed.",
+                help="this is a fault in greenflag: report it, and meanwhile cast the values yourself",
+            )
         done = 0
         for chunk in getattr(values, "chunks", [values]):
             step = max(1, len(chunk) * PIECE_BYTES // max(chunk.nbytes, 1))
             for start in range(0, len(chunk), step):
                 part = chunk.slice(start, step)
                 size = part.nbytes
-                retyped = self._arrays and self._arrays[0].type != part.type
-                if retyped or self.buffered + size > PIECE_BYTES * 1.25:
+                if self.buffered + size > PIECE_BYTES * 1.25:
                     self.flush()
                 self._arrays.append(part)
                 self._rows.append(rows.between(done, done + len(part)))
@@ -166,13 +183,13 @@ class ColumnWriter:
             self._arrays, self._rows, self.buffered = [], [], 0
             self._pieces.append(self.staging.piece(array, rows))
 
-    def finish(self) -> list[Piece]:
+    def finish(self) -> Staged:
         self.flush()
-        return [piece.result() for piece in self._pieces]
+        return Staged(self.feature, [piece.result() for piece in self._pieces])
 
 
-def stage_column(staging: Staging, values: pa.Array | pa.ChunkedArray, rows: RowSet) -> list[Piece]:
-    writer = ColumnWriter(staging)
+def stage_column(staging: Staging, values: pa.Array | pa.ChunkedArray, feature: Any, rows: RowSet) -> Staged:
+    writer = ColumnWriter(staging, feature)
     writer.add(values, rows)
     return writer.finish()
 

@@ -18,6 +18,7 @@ def settled(feature: Any, other: Any) -> Any:
 
 
 def compatible(a: Any, b: Any) -> bool:
+    """Whether one column can hold both. Their Arrow types may still order their fields differently."""
     return bool(a == b or settled(a, b) == settled(b, a))
 
 

@@ -10,11 +10,12 @@ import numpy as np
 import pyarrow as pa
 
 from greenflag.errors import DataError
-from greenflag.formats.features import describe, kind_of, schema_of
+from greenflag.formats.features import describe, kind_of
 from greenflag.formats.memory import open_object
 from greenflag.tables.errors import TableError
 from greenflag.tables.fitting import Misfit, fit
 from greenflag.tables.rowset import Ints
+from greenflag.tables.snapshot import field_of
 from greenflag.tables.untyped import UNTYPED, settled
 
 _STORED_AS_GIVEN = {"Value", "Sequence", "ClassLabel", "Array2D", "Array3D", "Array4D", "Array5D"}
@@ -45,9 +46,14 @@ def column_of(name: str, values: Any, feature: Any = None) -> tuple[pa.ChunkedAr
     return fitted(name, found, rows.features[name], feature), feature
 
 
+def is_exactly(type: pa.DataType, given: Any, feature: Any) -> bool:
+    """Whether values need no fitting. Features are dicts, which are equal with their keys in any order."""
+    return bool(given == feature and type == field_of(feature).type)
+
+
 def fitted(name: str, values: Any, given: Any, feature: Any) -> pa.ChunkedArray:
     """Cast values of the feature `given` to the column's, if that loses and invents nothing."""
-    type = schema_of({name: feature}).field(0).type if given != feature else values.type
+    type = field_of(feature).type
     try:
         chunks = [fit(chunk, type, given, feature) for chunk in getattr(values, "chunks", [values])]
     except (Misfit, pa.ArrowException) as error:
