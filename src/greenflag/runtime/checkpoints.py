@@ -2,14 +2,15 @@
 
 Trainer still writes where it was told to, so a script that loads or deletes its own checkpoints works.
 Each finished one is hard-linked into place with a list of its files, which is what makes it complete.
-The originals leave the run's folder when the job ends.
+The originals leave the run's folder when the job ends. Trainer rewrites files in place, so none may
+stay linked where it could be saved again.
 """
 
 import glob
 import os
 import re
 import shutil
-from typing import Any, Dict, Iterator, List, NamedTuple, Optional
+from typing import Any, Callable, Dict, Iterator, List, NamedTuple, Optional
 
 from .spec import Spec, read_json, write_json
 
@@ -34,8 +35,13 @@ class Mirror:
         self.source, root = os.path.realpath(output_dir), os.path.realpath(spec.path("checkpoints"))
         own = root if number == 1 else os.path.join(root, "trainer-{}".format(number))
         self.target = self.source if _is_inside(self.source, root) else own
+        # Later jobs may write to a folder of the user's. A platform's machine has no later jobs.
+        self._copy = _link_or_copy if spec.is_hosted or spec.holds(self.source) else shutil.copy2
 
-    def register(self) -> None:
+    def begin(self) -> None:
+        """Take over the folder, which an earlier call of `train` may have used."""
+        for name in _names(self.source) if self._copy is _link_or_copy else ():
+            _unlink_from_mirror(os.path.join(self.source, name))
         write_json(self._spec.private("mirrors.json"), [*_mirrors(self._spec), [self.source, self.target]])
 
     def add(self, step: int, facts: Dict[str, Any]) -> None:
@@ -43,7 +49,7 @@ class Mirror:
         saved, kept = os.path.join(self.source, name), os.path.join(self.target, name)
         if not os.path.isdir(saved):
             return
-        staged = kept if saved == kept else _staged_copy(saved, self.target)
+        staged = kept if saved == kept else _staged_copy(saved, self.target, self._copy)
         _forget(staged)  # A restored checkpoint shares these two files with its mirror.
         shutil.copyfile(self._spec.path("metrics.jsonl"), os.path.join(staged, HISTORY))
         files = {path: os.path.getsize(os.path.join(staged, path)) for path in _files(staged)}
@@ -67,7 +73,7 @@ class Mirror:
         for each in complete_checkpoints(os.path.dirname(newest.path)):
             original = os.path.join(self.source, os.path.basename(each.path))
             if each.training == newest.training and os.path.realpath(each.path) != original:
-                _replace(_staged_copy(each.path, self.source), original)
+                _replace(_staged_copy(each.path, self.source, self._copy), original)
         staged = self._spec.private("metrics.restored")
         shutil.copyfile(os.path.join(newest.path, HISTORY), staged)
         size = os.path.getsize(staged)
@@ -96,7 +102,7 @@ def newest_of_earlier_attempt(spec: Spec, training: Any) -> Optional[Checkpoint]
     return max(earlier, key=lambda each: each.step, default=None)
 
 
-def collect(spec: Spec) -> None:
+def collect(spec: Spec, was_cut_short: bool) -> None:
     """Clear the originals out of `model/`, `output/` and `code/`. Folders outside the run are not ours."""
     mirrors = [pair for pair in _mirrors(spec) if pair[0] != pair[1] and spec.holds(pair[0])]
     for source in sorted({source for source, _ in mirrors}, reverse=True):
@@ -114,7 +120,8 @@ def collect(spec: Spec) -> None:
             kept = next(filter(os.path.isdir, places), None)
             if kept is None:
                 is_whole = os.path.exists(os.path.join(path, "trainer_state.json"))
-                _replace(path, places[0] + ("" if is_whole else ".incomplete"))
+                if is_whole or was_cut_short:  # Otherwise the script saved it, and not Trainer.
+                    _replace(path, places[0] + ("" if is_whole else ".incomplete"))
             else:
                 for name in set(os.listdir(path)) - set(os.listdir(kept)):  # added by the script afterwards
                     shutil.move(os.path.join(path, name), kept)
@@ -150,10 +157,17 @@ def _is_inside(path: str, folder: str) -> bool:
     return (path + os.sep).startswith(folder + os.sep)
 
 
-def _staged_copy(checkpoint: str, folder: str) -> str:
+def _unlink_from_mirror(checkpoint: str) -> None:
+    for name in _files(checkpoint):
+        path = os.path.join(checkpoint, name)
+        if os.lstat(path).st_nlink > 1:
+            os.replace(shutil.copy2(path, path + ".own"), path)
+
+
+def _staged_copy(checkpoint: str, folder: str, copy: Callable[[str, str], Any]) -> str:
     staged = os.path.join(folder, ".staged")
     shutil.rmtree(staged, ignore_errors=True)
-    shutil.copytree(checkpoint, staged, copy_function=_link_or_copy)
+    shutil.copytree(checkpoint, staged, copy_function=copy)
     return staged
 
 

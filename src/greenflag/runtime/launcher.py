@@ -62,7 +62,7 @@ def now() -> str:
 def _run(spec: Spec, log: Log, on_start: Callable[[], None], stops: List[int]) -> Dict[str, Any]:
     make_folders(spec)
     tree.adopt_orphans()
-    oom_kills = diagnosis.oom_kills()
+    oom_kills, began = diagnosis.oom_kills(), time.time()
     command, env = spec.command + spec.argv, script_environment(spec)
     if spec.processes * spec.nodes > 1:
         command = [spec.command[0], "-S", RANKS_SCRIPT, "nodes", spec.private(SPEC_FILE)]
@@ -104,10 +104,12 @@ def _run(spec: Spec, log: Log, on_start: Callable[[], None], stops: List[int]) -
     log.finish()
     code = script.wait()
     with contextlib.suppress(OSError):  # They are mirrored already.
-        checkpoints.collect(spec)
+        checkpoints.collect(spec, was_cut_short=stopped or code != 0)
     if stopped:
         return {"status": "stopped"}
     fault = diagnosis.diagnose(spec, script.pid, code, list(log.tail), diagnosis.oom_kills() > oom_kills)
+    if fault is None and spec.rehearsal is None:
+        log.write(*diagnosis.stray_model(spec, began))
     return dict({"status": "succeeded"} if fault is None else failed(spec, fault), exit_code=code)
 
 

@@ -24,7 +24,7 @@ class Training:
     def run(self, train: Any, args: Tuple[Any, ...], kwargs: Dict[str, Any]) -> Any:
         trainer = self._trainer
         if self._owns_disk:
-            self._mirror.register()
+            self._mirror.begin()
         is_trial = (len(args) > 1 and args[1] is not None) or kwargs.get("trial") is not None
         newest = None if is_trial else newest_of_earlier_attempt(self._spec, self._identity)
         if newest is None:
@@ -82,7 +82,7 @@ class Training:
         losses = [event["loss"] for event in state.log_history if "loss" in event]
         metrics = dict.fromkeys(("train_runtime", "train_samples_per_second", "train_steps_per_second"), 0.0)
         metrics["train_loss"] = sum(losses) / max(1, len(losses))
-        trainer.log(metrics)
+        trainer.log({"train_loss": metrics["train_loss"]})
         return sys.modules["transformers.trainer_utils"].TrainOutput(
             final.step, metrics["train_loss"], metrics
         )
