@@ -11,7 +11,7 @@ import pytest
 import greenflag
 from greenflag.formats.source import open_data
 from greenflag.runs.labelled import choose_columns
-from greenflag.training.scores import class_scores, confusions, score, stratified_split
+from greenflag.training.scores import class_scores, confusions, score, split_by_text, stratified_split
 from support import ASSETS, cli, program
 from support.jobs import log_of, write
 
@@ -67,7 +67,10 @@ def test_from_a_labelled_file_to_a_model_that_a_stock_pipeline_loads():
 
 def test_no_epochs_stops_after_the_head():
     write_rows("train.csv", sentences(150, seed=0))
-    _, run, summary = finetune("train.csv", "--epochs", "0")
+    result, run, summary = finetune("train.csv", "--epochs", "0", "--test", "train.csv")
+    assert summary["scores"]["validation"]["also_in_train"] == 0
+    assert "150 rows  (120 of them were also trained on)" in result.stdout
+    assert "accuracy" in cli("logs", "-f", "out").stderr
     assert not [event for event in run.metrics() if "loss" in event or event["step"]]
     assert summary["scores"]["validation"]["accuracy"] > 0.9
     assert (run.model_dir / "model.safetensors").exists()
@@ -136,6 +139,13 @@ def test_otherwise_the_candidates_are_listed():
         ("text,label\na b,x\nc d,y\ne f,y\n", ["--label", "lable"], "label"),
         ("text,label\na b,x\nc d,y\ne f,y\n", ["--test", "other.csv"], "are not the training data's"),
         ("text,label\na b,x\nc d,y\ne f,y\n", ["--model", "./absent"], "no model folder"),
+        ("text,label\na b,x\nc d,y\ne f,y\n", ["--model", str(ASSETS)], f"did you mean {ASSETS}"),
+        ("text,label\na b,0.31\nc d,0.5\ne f,2.7\n", [], "does no regression"),
+        (
+            "body,kind\na b,x\nc d,y\ne f,y\n",
+            ["--text=body", "--label=kind", "--test=other.csv"],
+            "'body' and",
+        ),
     ],
 )
 def test_data_that_cannot_train_is_refused_before_launch(rows, words, message):
@@ -144,6 +154,26 @@ def test_data_that_cannot_train_is_refused_before_launch(rows, words, message):
     assert result.returncode == 2
     assert message in result.stderr
     assert not Path(".greenflag").exists()
+
+
+def test_labels_that_are_lists_are_refused_for_that_reason():
+    with pytest.raises(greenflag.DataError, match="not a list"):
+        chosen({"text": PROSE, "label": [[kind] for kind in KINDS]})
+
+
+def test_a_dry_run_warns_and_launches_nothing():
+    result = cli("finetune", write("rows.csv", "text,label\na b,x\nc d,y\ne f,y\n"), "--dry-run")
+    assert "SM_CHANNEL_TRAIN" in result.stdout
+    assert "single row, too few to learn from: 'x'" in result.stderr
+    assert not Path(".greenflag").exists()
+
+
+def test_equal_texts_stay_on_one_side_of_the_split():
+    keys = np.random.default_rng(0).permutation(np.repeat(np.arange(40), 4))
+    kept, held = split_by_text(keys % 2, keys, seed=0)
+    assert (len(kept), len(held)) == (128, 32)
+    assert not set(keys[kept]) & set(keys[held])
+    assert len(split_by_text(keys % 2, keys % 2, seed=0)[1]) == 32
 
 
 def test_the_split_is_stratified_and_leaves_every_class_a_row_to_train_on():

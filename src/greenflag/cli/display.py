@@ -9,6 +9,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from greenflag.cli.curve import draw
+from greenflag.cli.scores import results
+from greenflag.cli.text import table
 from greenflag.runs.curves import curves, latest
 from greenflag.runs.run import Run
 from greenflag.runs.summary import channel, duration, script, short_path, started
@@ -33,13 +35,13 @@ def outcome(run: Run) -> str:
     lines = [
         f"Run {run.name} {record['status']} after {duration(record)}. Its folder: {short_path(run.folder)}"
     ]
-    return "\n".join([*lines, record["failure"]] if record["failure"] else lines)
+    return "\n".join(filter(None, [*lines, record["failure"], results(run)]))
 
 
 def runs_table(runs: Sequence[Run]) -> str:
     if not runs:
         return "No runs here yet. Launch one with: greenflag run train.py"
-    rows = [("RUN", "STATUS", "STARTED", "TIME", "SCRIPT")]
+    rows = [("RUN", "STATUS", "STARTED", "TIME", "SCRIPT", "OUTPUT")]
     for run in runs:
         record = run._glance()
         rows.append(
@@ -49,6 +51,7 @@ def runs_table(runs: Sequence[Run]) -> str:
                 started(record),
                 duration(record),
                 script(record),
+                "" if run.folder.name == run.name else short_path(run.folder),
             )
         )
     return table(rows)
@@ -80,8 +83,3 @@ def _loss_curve(events: list[dict[str, Any]]) -> str:
     name = next((name for name in ("loss", "eval_loss") if len(found.get(name, ())) > 1), None)
     width = max(10, min(60, shutil.get_terminal_size().columns - 13))
     return draw(name, found[name], width, "utf" in (sys.stdout.encoding or "").lower()) if name else ""
-
-
-def table(rows: Sequence[Sequence[str]]) -> str:
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)

@@ -2,17 +2,13 @@
 
 from __future__ import annotations
 
-import json
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import typer
 
 from greenflag.cli.data import DateOrder, Decimal, Delimiter, Encoding, HeaderRow, Sheet
 from greenflag.cli.job_options import takes_place
-from greenflag.cli.runs import Detach, Output, attend
-
-if TYPE_CHECKING:
-    from greenflag.runs.run import Run
+from greenflag.cli.runs import Detach, DryRun, Output, attend
 
 commands = typer.Typer()
 
@@ -37,6 +33,7 @@ def finetune(
     ] = None,
     output: Output = None,
     detach: Detach = False,
+    dry_run: DryRun = False,
     delimiter: Delimiter = None,
     encoding: Encoding = None,
     decimal: Decimal = None,
@@ -46,7 +43,9 @@ def finetune(
 ) -> None:
     """Train a text classifier on labelled data."""
     from greenflag.formats.options import ReadOptions
-    from greenflag.runs.finetune import Recipe, finetune
+    from greenflag.runs import launch
+    from greenflag.runs.finetune import Recipe, plan_finetune
+    from greenflag.runs.run import Run
 
     reading = ReadOptions(
         delimiter=delimiter,
@@ -57,37 +56,8 @@ def finetune(
         header_row=header_row,
     )
     recipe = Recipe(data=data, test=test, text=text, label=label, model=model, epochs=epochs, reading=reading)
-    run = finetune(recipe, settings, output)
-    attend(run, detach)
-    print(_results(run))
-
-
-def _results(run: Run) -> str:
-    from greenflag.cli.display import table
-    from greenflag.runs.summary import short_path
-
-    scores = json.loads((run.folder / "output" / "scores.json").read_text(encoding="utf-8"))["scores"]
-    totals = [
-        (
-            name,
-            f"accuracy {each['accuracy']:.1%}",
-            f"macro F1 {each['macro_f1']:.3f}",
-            f"{each['rows']:,} rows",
-        )
-        for name, each in scores.items()
-    ]
-    examples = [
-        (_one_line(each["text"]), f"{each['predicted']} ({each['confidence']:.0%})", each["label"])
-        for each in scores.get("test", scores["validation"])["examples"]
-    ]
-    usage = (
-        f'pipeline("text-classification", model={json.dumps(short_path(run.model_dir), ensure_ascii=False)})'
-    )
-    report = f"See scores per class and mistakes with: greenflag report {run.name}"
-    predictions = table([("TEXT", "PREDICTED", "LABEL"), *examples])
-    return f"\n{table(totals)}\n\n{predictions}\n\nLoad the model with: {usage}\n{report}"
-
-
-def _one_line(text: str, width: int = 60) -> str:
-    text = "".join(character if character.isprintable() else " " for character in text)
-    return text if len(text) <= width else f"{text[: width - 3]}..."
+    plan = plan_finetune(recipe, settings, output)
+    if dry_run:
+        print(launch.describe(plan))
+    else:
+        attend(Run(launch.start(plan)), detach)

@@ -21,6 +21,7 @@ Output = Annotated[
     Path | None, typer.Option(metavar="DIR", help="The run's folder [default: in .greenflag/runs].")
 ]
 Detach = Annotated[bool, typer.Option("--detach", help="Return at once and leave the job running.")]
+DryRun = Annotated[bool, typer.Option("--dry-run", help="Show what would run, and change nothing.")]
 
 
 @commands.command()
@@ -29,9 +30,7 @@ def run(
     job: Any,
     output: Output = None,
     detach: Detach = False,
-    dry_run: Annotated[
-        bool, typer.Option("--dry-run", help="Show what would run, and change nothing.")
-    ] = False,
+    dry_run: DryRun = False,
     skip_check: Annotated[bool, typer.Option("--skip-check", help="Launch without checking first.")] = False,
 ) -> None:
     """Check a job, then run it with nobody watching."""
@@ -82,10 +81,13 @@ def logs(
     follow: Annotated[bool, typer.Option("--follow", "-f", help="Go on until the run ends.")] = False,
 ) -> None:
     """Print a run's log."""
-    from greenflag.cli.display import print_log
+    from greenflag.cli.display import outcome, print_log
     from greenflag.runs.run import open_run
 
-    print_log(open_run(name), follow)
+    run = open_run(name)
+    print_log(run, follow)
+    if follow:
+        print(f"\n{outcome(run)}", file=sys.stderr)
 
 
 @commands.command()

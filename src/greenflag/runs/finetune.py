@@ -24,7 +24,7 @@ from greenflag.jobs.job import Job, locate
 from greenflag.runs import launch, record
 from greenflag.runs.channels import find_tables, pins_of
 from greenflag.runs.labelled import Labelled, choose_columns
-from greenflag.runs.run import Run
+from greenflag.runs.plan import Plan
 
 _NEEDS = ("torch", "transformers", "accelerate")
 _SPLITS = {"train": ("", "train"), "validation": ("validation", "valid", "val", "dev"), "test": ("test",)}
@@ -51,7 +51,7 @@ class _Source:
     pins: dict[str, Any]
 
 
-def finetune(recipe: Recipe, settings: dict[str, Any], output: Path | None) -> Run:
+def plan_finetune(recipe: Recipe, settings: dict[str, Any], output: Path | None) -> Plan:
     """`settings` are the keywords of a Job that say where it runs."""
     job = Job(_script(), **settings)
     if not _BRIEF_SPINNING.keys() & {*os.environ, *job.env}:
@@ -78,7 +78,7 @@ def finetune(recipe: Recipe, settings: dict[str, Any], output: Path | None) -> R
         plan.channels[role] = dataclasses.replace(
             plan.channels[role], source=origin.location, pins=origin.pins
         )
-    return Run(launch.start(plan))
+    return plan
 
 
 def _require_ready(recipe: Recipe, job: Job, output: Path | None) -> None:
@@ -91,6 +91,15 @@ def _require_ready(recipe: Recipe, job: Job, output: Path | None) -> None:
     if recipe.model.startswith(("/", ".", "~")) and not os.path.isdir(os.path.expanduser(recipe.model)):
         raise InvalidJob(
             f"There is no model folder at {recipe.model}.", help="give a folder, or a name on the Hub"
+        )
+    folder = Path(recipe.model).expanduser()
+    if folder.is_dir() and not any(
+        (folder / name).exists() for name in ("config.json", "adapter_config.json")
+    ):
+        inner = next(folder.glob("*/config.json"), None)
+        raise InvalidJob(
+            f"The folder {recipe.model} holds no model: it has no config.json.",
+            help=f"did you mean {inner.parent}?" if inner else "give a folder that save_pretrained wrote",
         )
     if output is not None:
         record.require_unused(output)
@@ -131,16 +140,28 @@ def _require_classes(train: Labelled, counts: Counter[str], needs_split: bool) -
             f"Column {train.label!r} has {found}, and a classifier needs two classes.",
             help="add rows of another class, or name another column with --label",
         )
+    if train.is_continuous(counts):
+        raise DataError(
+            f"Column {train.label!r} holds measurements and not classes, and finetune does no regression.",
+            help="round them into classes, or name another column with --label",
+        )
     if needs_split and max(counts.values()) < 2:
         raise DataError(
             f"No label in column {train.label!r} occurs twice, so no row can be held out for validation.",
             help="add more rows, or name another column with --label",
+        )
+    if single := [name for name, count in counts.items() if count == 1]:
+        warnings.warn(
+            f"Labels with a single row, too few to learn from: {', '.join(map(repr, single[:10]))}"
+            + (f" and {len(single) - 10:,} more" if len(single) > 10 else ""),
+            stacklevel=1,
         )
 
 
 def _save_held_out(
     role: str, source: _Source, train: Labelled, names: list[str], is_asked_for: bool
 ) -> Path | None:
+    held = None
     try:
         held = choose_columns(source.rows, source.location, train.text, train.label)
         counts = held.count_labels()
@@ -152,7 +173,10 @@ def _save_held_out(
             )
     except DataError as error:
         if is_asked_for or role == "validation":
-            raise DataError(f"The {role} data cannot be scored: {error.message}", help=error.help) from None
+            remedy = f"give it the training data's columns, {train.text!r} and {train.label!r}"
+            raise DataError(
+                f"The {role} data cannot be scored: {error.message}", help=error.help if held else remedy
+            ) from None
         return None  # A dataset's own test split is often unlabelled.
     unseen = [name for name in counts if name not in names]
     if unseen:

@@ -63,6 +63,11 @@ class Labelled:
             )
         return Counter({name: counts[name] for name in order})
 
+    def is_continuous(self, counts: Counter[str]) -> bool:
+        """Fractions that seldom repeat. Half stars are classes."""
+        is_float = pa.types.is_floating(self.rows.schema.field(self.label).type)
+        return bool(is_float and 2 * len(counts) > counts.total() and any(float(name) % 1 for name in counts))
+
     def save(self, names: Sequence[str]) -> Path:
         """A cached portable folder with `text`, and `label` as a ClassLabel of `names`."""
         from filelock import FileLock
@@ -113,13 +118,17 @@ def choose_columns(rows: Rows, source: str, text: str | None, label: str | None)
         )
     for name in (text, label):
         if not _is_plain(kind := rows.schema.field(name).type):
-            raise DataError(f"Column {name!r} holds {kind}.", help="each row needs one text and one label")
+            raise DataError(
+                f"Column {name!r} holds {kind}.", help="each row needs one text and one label, and not a list"
+            )
     return Labelled(rows, text, label)
 
 
 def _pick(role: str, source: str, columns: list[str], possible: list[str], fits: Any) -> str:
     usual = [name for name in possible if name.strip().lower() in _USUAL_NAMES[role]]
     candidates = usual or [name for name in possible if fits(name)]
+    # One with the usual name and the wrong type is refused later, for that reason.
+    candidates = candidates or [name for name in columns if name.strip().lower() in _USUAL_NAMES[role]]
     if len(candidates) == 1:
         return candidates[0]
     problem = f"Several columns of {source} could be" if candidates else f"No column of {source} looks like"

@@ -12,9 +12,12 @@ from greenflag.runtime import meter
 Record = dict[str, Any]
 
 
+def is_finetune(record: Record) -> bool:
+    return bool(re.search(r"/script-\w{12}/finetune\.py$", record["job"]["script"]))
+
+
 def script(record: Record) -> str:
-    path = record["job"]["script"]
-    return "greenflag finetune" if re.search(r"/script-\w{12}/finetune\.py$", path) else short_path(path)
+    return "greenflag finetune" if is_finetune(record) else short_path(record["job"]["script"])
 
 
 def channel(data: dict[str, Any]) -> str:
@@ -28,15 +31,15 @@ def short_path(path: str | os.PathLike[str]) -> str:
 
 
 def started(record: Record) -> str:
-    return f"{_time(record['created_at']).astimezone():%Y-%m-%d %H:%M}"
+    return f"{moment(record['created_at']).astimezone():%Y-%m-%d %H:%M}"
 
 
 def duration(record: Record) -> str:
     if "ended_at" not in record and record["status"] == "failed":
         return "an unknown time"
-    end = _time(record["ended_at"]) if "ended_at" in record else datetime.now(timezone.utc)
-    return meter.duration((end - _time(record["created_at"])).total_seconds())
+    end = moment(record["ended_at"]) if "ended_at" in record else datetime.now(timezone.utc)
+    return meter.duration((end - moment(record["created_at"])).total_seconds())
 
 
-def _time(text: str) -> datetime:
+def moment(text: str) -> datetime:
     return datetime.fromisoformat(text.replace("Z", "+00:00"))

@@ -112,7 +112,7 @@ class _Column:
         if filler is None and not spans.is_item.all():
             raise _Unfit
         shape = spans.is_item.shape
-        padded = np.full(shape, filler, kind) if filler else np.zeros(shape, kind)
+        padded: Any = np.full(shape, filler, kind) if filler else np.zeros(shape, kind)
         padded[spans.is_item] = np.frombuffer(items, dtype)
         return padded
 

@@ -21,7 +21,7 @@ from transformers import AutoConfig, AutoModelForSequenceClassification, AutoTok
 from .grouping import LengthGroupedOrder
 from .head import fit_head
 from .inference import predict
-from .scores import class_scores, confusions, score, stratified_split
+from .scores import class_scores, confusions, score, split_by_text
 from .texts import Texts, load_texts
 
 MAX_LENGTH = 512
@@ -129,7 +129,7 @@ def make_trainer(
 
 def train_best(trainer: Any, train: Texts, validation: Texts, model_dir: str) -> Any:
     """Save and return whichever is best on validation data: the fitted head, or one of the epochs."""
-    model, best = trainer.model, -1.0
+    model, best, kept = trainer.model, -1.0, "the fitted head"
     if head := fit_head(model, train, trainer.args.seed):
         scores = score(predict(model, validation, "Validating")[0], validation.labels)
         trainer.log({f"eval_{name}": value for name, value in scores.items()})
@@ -142,10 +142,12 @@ def train_best(trainer: Any, train: Texts, validation: Texts, model_dir: str) ->
         trainer.train()
         if trainer.state.best_metric >= best:
             trainer.save_model(model_dir)
+            kept = f"the model of {os.path.basename(trainer.state.best_model_checkpoint)}"
+        print(f"Kept {kept}, whose macro F1 on validation data is the best.")
     return AutoModelForSequenceClassification.from_pretrained(model_dir).to(trainer.args.device)
 
 
-def assess(model: Any, texts: Texts, title: str) -> dict[str, Any]:
+def assess(model: Any, texts: Texts, train: Texts, title: str) -> dict[str, Any]:
     predicted, confidence = predict(model, texts, title)
     names = texts.original.features["label"].names
 
@@ -161,6 +163,7 @@ def assess(model: Any, texts: Texts, title: str) -> dict[str, Any]:
     wrong = np.flatnonzero(predicted != texts.labels)
     return {
         **texts.counts,
+        "also_in_train": int(np.isin(texts.keys, train.keys).sum()),
         **score(predicted, texts.labels),
         "examples": [example(row) for row in spread_out],
         "classes": class_scores(predicted, texts.labels, names),
@@ -192,11 +195,11 @@ def main() -> None:
             )
         train = data.pop("train")
         if "validation" not in data:
-            kept, held = stratified_split(train.labels, options.seed)
+            kept, held = split_by_text(train.labels, train.keys, options.seed)
             train, data = train.select(kept), {"validation": train.select(held), **data}
         trainer = make_trainer(model, tokenizer, train, data["validation"], options)
         best = train_best(trainer, train, data["validation"], os.environ["SM_MODEL_DIR"])
-        results = {name: assess(best, texts, f"Scoring {name}") for name, texts in data.items()}
+        results = {name: assess(best, texts, train, f"Scoring {name}") for name, texts in data.items()}
     trainer.log(
         {f"{name}_{key}": each[key] for name, each in results.items() for key in ("accuracy", "macro_f1")}
     )

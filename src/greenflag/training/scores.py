@@ -53,6 +53,15 @@ def confusions(predicted: Any, actual: Any, names: list[str], limit: int) -> lis
     ]
 
 
+def split_by_text(labels: Any, keys: Any, seed: int) -> tuple[Any, Any]:
+    """A stratified split that keeps equal texts on one side, where they would otherwise flatter the score."""
+    firsts = np.sort(np.unique(keys, return_index=True)[1])
+    held = np.isin(keys, keys[firsts[stratified_split(labels[firsts], seed)[1]]])
+    if not held.any():  # Each class is one text, repeated.
+        return stratified_split(labels, seed)
+    return np.flatnonzero(~held), np.flatnonzero(held)
+
+
 def stratified_split(labels: Any, seed: int) -> tuple[Any, Any]:
     """Row numbers to train on and to validate on. Each class gives the same share and keeps a row."""
     # A tenth, but up to a fifth of a small set, whose tenth would be too few rows to choose by.

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 import os
 from dataclasses import dataclass, replace
 from typing import Any
@@ -25,6 +26,7 @@ class Texts:
     collate: Any
     labels: Any
     lengths: Any
+    keys: Any  # equal for texts that differ at most in case and spacing
     counts: dict[str, int]
 
     def select(self, rows: Any) -> Texts:
@@ -34,6 +36,7 @@ class Texts:
             tokens=self.tokens.select(rows),
             labels=self.labels[rows],
             lengths=self.lengths[rows],
+            keys=self.keys[rows],
             counts={"rows": len(rows)},
         )
 
@@ -44,6 +47,11 @@ class Texts:
 
     def text(self, row: int) -> str:
         return str(self.original[int(self.origins[row])]["text"])
+
+
+def _key_of(text: str) -> int:
+    digest = hashlib.blake2b(" ".join(text.casefold().split()).encode(), digest_size=8).digest()
+    return int.from_bytes(digest, "big", signed=True)
 
 
 def load_texts(folder: str, tokenizer: Any, max_length: int, scratch: str) -> Texts:
@@ -60,7 +68,8 @@ def load_texts(folder: str, tokenizer: Any, max_length: int, scratch: str) -> Te
         ]
         labels = [-1 if label is None else label for label in batch["label"]]
         blank = [not text.strip() for text in texts]
-        return {**encoded, "labels": labels, "length": lengths, "truncated": truncated, "blank": blank}
+        facts = {"length": lengths, "truncated": truncated, "blank": blank, "key": list(map(_key_of, texts))}
+        return {**encoded, "labels": labels, **facts}
 
     tokens = saved.map(
         tokenize,
@@ -70,11 +79,11 @@ def load_texts(folder: str, tokenizer: Any, max_length: int, scratch: str) -> Te
         new_fingerprint=os.urandom(8).hex(),
         desc="Tokenising",
     )
-    notes = ["length", "truncated", "blank"]
-    labels, lengths, truncated, blank = (column(tokens, name) for name in ["labels", *notes])
+    notes = ["length", "truncated", "blank", "key"]
+    labels, lengths, truncated, blank, keys = (column(tokens, name) for name in ["labels", *notes])
     inputs, collate = fast_batches(tokens.remove_columns(notes), tokenizer)
     usable = (labels >= 0) & ~blank
-    everything = Texts(saved, np.arange(len(saved)), inputs, collate, labels, lengths, {})
+    everything = Texts(saved, np.arange(len(saved)), inputs, collate, labels, lengths, keys, {})
     texts = everything.select(np.flatnonzero(usable))
     texts.counts.update(
         truncated=int((truncated & usable).sum()),
