@@ -10,7 +10,7 @@ import pytest
 import greenflag
 from greenflag.runs import bundle
 from support import cli
-from support.jobs import finish, result_of, start, write
+from support.jobs import finish, log_of, result_of, start, write
 
 DUMP = "import json, os\nos.environ['SM_HPS']\nprint(json.dumps(dict(os.environ, cwd=os.getcwd())))"
 LIST = "import json, pathlib\nprint(json.dumps(sorted(map(str, pathlib.Path().rglob('*')))))"
@@ -97,6 +97,23 @@ def test_the_folder_travels_less_what_should_stay():
         write(f"job/{name}", "")
     Path("job/lib/loop").symlink_to("..")
     assert result_of(finish(LIST)) == [".gitignore", "keep.log", "lib", "lib/util.py", "train.py"]
+
+
+def test_a_channel_inside_the_folder_is_there_even_if_git_ignores_it():
+    write("job/.gitignore", "data/")
+    write("job/data/raw/rows.csv", "a")
+    write("job/data/other.csv", "b")
+    script = "import json, os\nprint(json.dumps([os.listdir('data'), open('data/raw/rows.csv').read()]))"
+    run = finish(script, data={"train": "job/data/raw", "one": "job/data/raw/rows.csv"})
+    assert result_of(run) == [["raw"], "a"]
+
+
+def test_a_model_saved_outside_the_model_folder_is_pointed_out():
+    write("job/base/model.safetensors", "")
+    save = "import os\nos.makedirs({0}, exist_ok=True)\nopen({0} + '/model.safetensors', 'w')\n"
+    assert "saved a model in code/results" in log_of(finish(save.format("'results'")))
+    assert log_of(finish(save.format("'results'") + save.format("os.environ['SM_MODEL_DIR']"))) == ""
+    assert log_of(finish("pass")) == ""
 
 
 def test_a_folder_that_is_too_big_is_refused_by_its_biggest_files():

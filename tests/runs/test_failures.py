@@ -41,6 +41,28 @@ def test_each_way_of_dying_is_named_in_a_few_lines(script, expected):
     assert len(run.failure.splitlines()) <= 9
 
 
+def test_own_code_that_stayed_behind_is_not_taken_for_a_package(tmp_path):
+    write("job/.gitignore", "models/")
+    write("job/models/net.py", "")
+    write("library/__init__.py", "")
+    assert "a .gitignore names models" in finish("import models.net").failure
+    assert f"move the script to {tmp_path}" in finish("import library").failure
+
+
+def test_flags_in_the_wrong_place_are_explained():
+    script = write("job/train.py", "pass")
+    assert "own arguments go after --" in cli("run", script, "--lr", "3").stderr
+    idle = cli("run", script, "--spot", "--max-hours", "2", "--dry-run")
+    assert "--spot, --max-hours would need --on sagemaker" in idle.stderr
+    assert "would need" not in cli("check", script, "--spot", "--on", "sagemaker").stderr
+
+
+def test_following_a_log_ends_with_the_outcome():
+    followed = cli("logs", "-f", finish("1 / 0").name)
+    assert " failed after " in followed.stderr
+    assert "train.py:1" in followed.stderr
+
+
 def test_a_kill_that_the_kernel_counted_is_called_out_of_memory():
     spec = read_spec(str(finish("").folder / ".launch" / "job.json"))
     assert "ran out of memory and killed" in diagnose(spec, 1, -signal.SIGKILL, [], oom_killed=True)["cause"]

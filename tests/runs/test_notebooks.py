@@ -68,6 +68,22 @@ def test_a_failing_cell_is_named(cells, expected):
     assert "went on" not in log_of(run)
 
 
+@pytest.mark.parametrize(
+    ("cell", "expected"),
+    [
+        ("!python boom.py --epochs 1\nopen('model')", ["`!python boom.py", "ZeroDivisionError", "boom.py:1"]),
+        ("!cd . && python absent.py", ["status 2", "cell 2, line 1"]),
+        ("!false\n!python boom.py || true\n!python -c 'exit(1)'", None),
+        ("!python boom.py\nprint(_exit_code)", None),
+    ],
+)
+def test_a_script_that_fails_in_a_shell_line_fails_the_run(cell, expected):
+    write("job/boom.py", "1 / 0")
+    run = finish(write_notebook("job/train.ipynb", cell))
+    assert run.status == ("failed" if expected else "succeeded")
+    assert all(text in run.failure for text in expected or ()), run.failure
+
+
 def test_a_flag_that_a_notebook_drops_fails_it():
     run = finish(write_notebook("job/train.ipynb", PARSE), args={"max_steps": 2})
     assert "did you mean --max-steps?" in run.failure

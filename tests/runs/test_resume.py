@@ -3,12 +3,14 @@ import os
 import random
 import shutil
 import signal
+from pathlib import Path
 
 import pytest
 
 import greenflag
 from greenflag.cache import cache_dir
-from greenflag.runtime.checkpoints import complete_checkpoints
+from greenflag.runtime.checkpoints import Mirror, collect, complete_checkpoints
+from greenflag.runtime.spec import read_spec
 from support import cli
 from support.jobs import TRAINER, finish, log_of, write
 
@@ -92,9 +94,43 @@ def test_without_a_checkpoint_it_starts_over_on_the_same_code_and_table_version(
     shutil.rmtree(export)
     result = cli("resume", run.name)
     assert result.returncode == 0, result.stderr
-    assert result.stdout.startswith(
-        "greenflag: there is no complete checkpoint, so the job starts over.\nrows: 1\n"
-    )
+    starts_over, edited, rows = result.stdout.splitlines()[:3]
+    assert starts_over == "greenflag: there is no complete checkpoint, so the job starts over."
+    assert "job/train.py has changed since the launch" in edited
+    assert rows == "rows: 1"
     assert (run.status, run.failure) == ("succeeded", None)
     with pytest.raises(greenflag.GreenflagError, match="has succeeded"):
         run.resume()
+
+
+def test_data_that_changed_and_a_checkpoint_of_the_scripts_own_are_mentioned():
+    for name in ("same/a.txt", "edited/a.txt", "one.txt"):
+        write(name, "old")
+    script = "import os\nopen(os.environ['GREENFLAG_CHECKPOINT_DIR'] + '/state.pt', 'w')\n1 / 0"
+    run = finish(script, data={"same": "same", "edited": "edited", "one": "one.txt"})
+    for name in ("same/cache-1.arrow", "edited/a.txt", "one.txt"):
+        write(name, "new")
+    notices = [line for line in run.resume().wait().logs() if line.startswith("greenflag:")]
+    assert len(notices) == 3
+    assert "unless it loads its own" in notices[0]
+    assert "edited/a.txt has changed" in notices[1]
+    assert "one.txt has changed" in notices[2]
+
+
+@pytest.mark.parametrize("is_in_the_run", [True, False])
+def test_a_checkpoint_keeps_its_content_when_its_folder_is_used_again(is_in_the_run, tmp_path):
+    run = finish("")
+    spec = read_spec(str(run.folder / ".launch" / "job.json"))
+    folder = (run.folder / "code" if is_in_the_run else tmp_path) / "results"
+    for number in (1, 2):
+        mirror = Mirror(spec, str(folder), number)
+        mirror.begin()
+        write(folder / "checkpoint-5" / "optimizer.pt", f"fold {number}")
+        mirror.add(5, {"training": [number], "is_final": True})
+    if not is_in_the_run:
+        write(folder / "checkpoint-5" / "optimizer.pt", "a later job")
+    write(folder / "checkpoint-99" / "model.safetensors", "the script's own")
+    collect(spec, was_cut_short=False)
+    kept = sorted(complete_checkpoints(str(run.folder / "checkpoints")))
+    assert [Path(each.path, "optimizer.pt").read_text() for each in kept] == ["fold 1", "fold 2"]
+    assert (folder / "checkpoint-99").is_dir()

@@ -2,14 +2,32 @@
 
 from __future__ import annotations
 
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
+from typer.core import TyperGroup
 
 import greenflag
 from greenflag.cli import check, data, finetune, rehearse, runs, tables, targets
 
+
+class _Commands(TyperGroup):
+    def invoke(self, ctx: Any) -> Any:
+        try:
+            return super().invoke(ctx)
+        except Exception as error:  # By name, as some releases of typer have their own copy of click.
+            found: Any = error
+            if type(error).__name__ == "NoSuchOption" and ctx.invoked_subcommand in (
+                "check",
+                "rehearse",
+                "run",
+            ):
+                found.message = f"{found.message.rstrip('.')}. The script's own arguments go after --"
+            raise
+
+
 app = typer.Typer(
+    cls=_Commands,
     add_completion=False,
     no_args_is_help=True,
     pretty_exceptions_enable=False,

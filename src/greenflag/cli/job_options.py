@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import inspect
 import os
+import sys
 from collections.abc import Callable
 from typing import Annotated, Any
 
@@ -53,7 +54,12 @@ def takes_job(command: Command) -> Command:
     def with_job(settings: dict[str, Any], source: str, words: Names, **options: Any) -> None:
         from greenflag.jobs.load import load_job
 
-        command(load_job(source, words or (), **settings), **options)
+        job = load_job(source, words or (), **settings)
+        if _PLATFORM_KEYS.keys() & settings.keys() - {job.platform}:
+            from greenflag.runs.launch import job_to_launch
+
+            _warn_of_idle_flags(settings, job_to_launch(job).platform)
+        command(job, **options)
 
     arguments = [
         inspect.Parameter("source", _KEYWORD, annotation=_SOURCE),
@@ -64,8 +70,19 @@ def takes_job(command: Command) -> Command:
 
 def takes_place(command: Command) -> Command:
     """Give `command(settings, ...)` the flags that say where a job runs, for a job whose script is ours."""
+
+    def with_place(settings: dict[str, Any], **options: Any) -> None:
+        _warn_of_idle_flags(settings, settings.get("on", "local").partition(":")[0])
+        command(settings, **options)
+
     keys = [key for key in _FLAGS if key not in ("data", "processes", "nodes")]
-    return _with_flags(command, command, [], keys)
+    return _with_flags(with_place, command, [], keys)
+
+
+def _warn_of_idle_flags(settings: dict[str, Any], platform: str) -> None:
+    for other in sorted(_PLATFORM_KEYS.keys() & settings.keys() - {platform}):
+        flags = ", ".join(f"--{key.replace('_', '-')}" for key in settings[other])
+        print(f"warning: {flags} would need --on {other}, and this job is on {platform}.", file=sys.stderr)
 
 
 def _with_flags(

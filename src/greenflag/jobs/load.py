@@ -100,5 +100,7 @@ def _require_files(job: Job) -> None:
     if job.script.suffix.lower() not in (".py", ".ipynb"):
         raise InvalidJob(
             f"{job.script.name} is not something greenflag can run.",
-            help="name a .py script, an .ipynb notebook or a job.toml",
+            help="give a job.toml's path to run() or check() directly, with no Job around it"
+            if job.script.suffix.lower() == ".toml"
+            else "name a .py script, an .ipynb notebook or a job.toml",
         )

@@ -47,14 +47,12 @@ def link_or_copy(source: Path, target: Path) -> None:
 def gather(script: Path, channels: Collection[str]) -> Bundle:
     folder = script.parent
     sizes = {Path(script.name): script.stat().st_size}
-    linked = []
     # A channel may name a table's version after an @.
     data = {Path(place) for location in channels for place in (location, location.rpartition("@")[0])}
-    for path, size in _walk(folder, _inherited_ignores(folder), data - {script}, (folder.resolve(),)):
-        if size is None:
-            linked.append(path.relative_to(folder))
-        else:
-            sizes[path.relative_to(folder)] = size
+    inside = {path for path in data - {script} if folder in path.parents and path.exists()}
+    linked = sorted(path.relative_to(folder) for path in inside if inside.isdisjoint(path.parents))
+    for path, size in _walk(folder, _inherited_ignores(folder), inside, (folder.resolve(),)):
+        sizes[path.relative_to(folder)] = size
         if len(sizes) > MAX_FILES:
             raise _too_big(folder, sizes, f"holds over {MAX_FILES:,} files")
     if (total := sum(sizes.values())) > MAX_BYTES:
@@ -72,7 +70,7 @@ def _too_big(folder: Path, sizes: dict[Path, int], excess: str) -> InvalidJob:
 
 def _walk(
     folder: Path, ignores: Ignores, data: set[Path], ancestors: tuple[Path, ...]
-) -> Iterator[tuple[Path, int | None]]:
+) -> Iterator[tuple[Path, int]]:
     ignores += _ignore_file(folder)
     for path in sorted(folder.iterdir()):
         try:
@@ -83,8 +81,8 @@ def _walk(
         if path.name in _NEVER or path.name.startswith(".env.") or _is_ignored(path, is_folder, ignores):
             continue
         if path in data:
-            yield path, None
-        elif stat.S_ISREG(status.st_mode):
+            continue
+        if stat.S_ISREG(status.st_mode):
             yield path, status.st_size
         elif is_folder and not _is_generated(path) and (real := path.resolve()) not in ancestors:
             yield from _walk(path, ignores, data, (*ancestors, real))

@@ -17,7 +17,7 @@ from greenflag.errors import GreenflagError
 from greenflag.runs import record
 from greenflag.runs.channels import as_folder, find_channel
 from greenflag.runs.plan import NOTEBOOK_DRIVER, Plan
-from greenflag.runtime.checkpoints import complete_checkpoints
+from greenflag.runs.resume_notices import resume_notices
 from greenflag.runtime.hosted import RECORDED_PACKAGES
 from greenflag.runtime.spec import LAUNCH_SCRIPT, PRIVATE_FOLDER, SPEC_FILE, Spec, read_spec, write_json
 
@@ -52,9 +52,8 @@ def resume(folder: Path, fields: dict[str, Any]) -> None:
     requirements = fields["job"]["requirements"]
     python = _python_with(Path(requirements) if requirements else None)
     with local.claim(private) as lock:
-        if not any(each.training for each in complete_checkpoints(str(folder / "checkpoints"))):
-            with (folder / "log.txt").open("a") as log:
-                log.write("greenflag: there is no complete checkpoint, so the job starts over.\n")
+        with (folder / "log.txt").open("a", encoding="utf-8", errors="replace") as log:
+            log.writelines(f"greenflag: {line}\n" for line in resume_notices(folder, fields))
         record.reopen(folder, _machine(python))
         _submit(spec._replace(folder=str(folder), channels=channels), fields["job"]["env"], python, lock)
 

@@ -1,17 +1,41 @@
 """What the driver of a notebook job calls inside the kernel, between the user's cells."""
 
 import os
+import re
 import sys
+from typing import Any
 
-from . import failures, process
+from . import failures, notes, process
+from .patching import wrap
 from .spec import Spec
+
+_RUNS_A_SCRIPT = re.compile(r"\b(python[\d.]*|torchrun|accelerate|deepspeed)\s[^;&|]*\.py\b[^;|]*$")
 
 
 def begin(argv: "list[str]") -> None:
     spec, guard = process.job
     sys.argv = [spec.script, *argv]
     guard.in_kernel = True
-    sys.modules["IPython"].get_ipython()._greenflag_cells = {}
+    shell = sys.modules["IPython"].get_ipython()
+    shell._greenflag_cells = {}
+    with open(spec.private("cells.py"), encoding="utf-8") as cells:
+        if "_exit_code" not in cells.read():  # Otherwise the notebook sees to failures itself.
+            wrap(shell, "system", _run_shell_line)
+
+
+def _run_shell_line(system: Any, line: str) -> None:
+    """A notebook goes on after a failed `!` line. It still does, but a failed script fails the run."""
+    spec, shell = process.job[0], sys.modules["IPython"].get_ipython()
+    earlier = notes.read_all(spec, "exception")
+    system(line)
+    code = shell.user_ns.get("_exit_code")
+    if code and _RUNS_A_SCRIPT.search(line) and not notes.read_all(spec, "fatal"):
+        cause = "`!{}` ended with status {}.".format(line.strip()[:200], code)
+        raised = [note for note in notes.read_all(spec, "exception") if note not in earlier]
+        if raised:
+            notes.leave("fatal", cause + "\n" + raised[0]["cause"], raised[0]["help"], raised[0])
+        else:
+            notes.leave("fatal", cause, "the log has its output; end the line with `|| true` if it may fail")
 
 
 def before_cell(number: int, source: str) -> None:

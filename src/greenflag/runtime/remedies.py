@@ -1,5 +1,6 @@
 """Remedies for the errors that end training jobs most often."""
 
+import os
 import re
 from typing import Optional
 
@@ -49,16 +50,29 @@ _KNOWN = (
     ),
     (
         r"^FileNotFoundError",
-        "the job runs in a copy of its folder, less what .gitignore names; send data with --data",
+        "the job runs in a copy of the script's folder, less what .gitignore names; send data with --data",
     ),
 )
+
+
+def _remedy_for_module(name: str, spec: Spec) -> str:
+    def has_it(folder: str) -> bool:
+        path = os.path.join(folder, name)
+        inside = os.listdir(path) if os.path.isdir(path) else []
+        return os.path.isfile(path + ".py") or any(each.endswith(".py") for each in inside)
+
+    parent = os.path.dirname(spec.source)
+    if has_it(spec.source) and not has_it(spec.code):
+        return "a .gitignore names {}, so it was left out of the job: narrow that pattern".format(name)
+    if has_it(parent):
+        return "only the script's own folder travels with the job: move the script to {}".format(parent)
+    return "add {} to requirements.txt beside the script".format(_PACKAGES.get(name, name))
 
 
 def remedy_for(cause: str, spec: Spec) -> Optional[str]:
     missing = re.match(r"ModuleNotFoundError: No module named '(\w+)'", cause)
     if missing:
-        package = _PACKAGES.get(missing.group(1), missing.group(1))
-        return "add {} to requirements.txt beside the script".format(package)
+        return _remedy_for_module(missing.group(1), spec)
     channel = re.match(r"KeyError: 'SM_CHANNEL_(.+)'", cause)
     if channel:
         sent = ", ".join(sorted(spec.channels)) or "none"
