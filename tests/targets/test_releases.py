@@ -1,3 +1,4 @@
+import ast
 import json
 import subprocess
 import sys
@@ -10,6 +11,7 @@ from packaging.version import Version
 
 from greenflag.targets import history
 from greenflag.targets.history import find_releases, known_releases
+from greenflag.targets.own_calls import own_calls
 from greenflag.targets.resolve import find_target
 from support import program
 
@@ -103,8 +105,22 @@ def test_no_release_has_a_hole_in_its_data():
         assert (
             release.accepts("transformers.Trainer", "train_dataset") and "tokenizers" in release.requires
         ), release
+        assert any(each.method == "training_step" for each in release.own_calls("transformers.Trainer")), (
+            release
+        )
     for release in known_releases("datasets"):
         assert release.exports("datasets.load_metric") is (release.version.major < 3), release
+
+
+def test_a_classs_calls_to_itself_are_read_with_their_arguments():
+    code = """
+def run(self): self.step(1, fast=True); self.load(pick=self.sample); self.step(*more); later(self.load)
+def load(self, pick): pick(data)
+def step(self): ...
+def sample(self): ...
+"""
+    entries = set(own_calls({each.name: each for each in ast.parse(code).body}))
+    assert entries == {"run step 1 fast", "run load 0 pick", "run+load sample 1", "run step", "run load"}
 
 
 @pytest.fixture

@@ -14,6 +14,7 @@ from pathlib import Path
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 
+from greenflag.targets.own_calls import own_calls
 from greenflag.targets.syntax_trees import ANYTHING, Function, Library, bound_by, flatten, strings_in
 
 Facts = dict[str, set[str]]
@@ -83,6 +84,8 @@ def _callable(library: Library, name: str) -> Iterator[tuple[str, set[str]]]:
         for method in methods.values():
             if not method.name.startswith("_") and not _is_property(method):
                 yield f"parameters {dotted}.{method.name}", _parameters(method, is_method=True)
+        if name == "Trainer":
+            yield f"calls {dotted}", set(own_calls(methods))
 
 
 def _lineage(library: Library, module: str, node: ast.ClassDef) -> tuple[Lineage, bool]:

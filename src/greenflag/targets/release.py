@@ -37,6 +37,17 @@ class Signature:
 
 
 @dataclass(frozen=True)
+class OwnCall:
+    """A class calls one of its own methods. `positional` is None where the arguments cannot be told."""
+
+    callers: tuple[str, ...]
+    """The methods that must all run, as the library wrote them, for the call to be made."""
+    method: str
+    positional: int | None = None
+    keywords: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
 class Release:
     library: str
     version: Version
@@ -80,6 +91,10 @@ class Release:
         members = self.members(dotted)
         return None if members is None or name.startswith("__") else name in members
 
+    def own_calls(self, dotted: str) -> tuple[OwnCall, ...]:
+        """How Trainer calls its own methods."""
+        return _own_calls(self.entries(f"calls {dotted}"))
+
     def choices(self, argument: str) -> frozenset[str] | None:
         """The values that an argument of TrainingArguments takes, where there is a fixed list."""
         return self.entries(f"choices {argument}") or None
@@ -109,6 +124,14 @@ def _signature(entries: frozenset[str], annotations: frozenset[str]) -> Signatur
     required = frozenset(entry for entry in entries if entry.isidentifier())
     types = dict(entry.split("=", 1) for entry in annotations)
     return Signature(required | frozenset(defaults), required, _ANYTHING in entries, defaults, types)
+
+
+@cache
+def _own_calls(entries: frozenset[str]) -> tuple[OwnCall, ...]:
+    return tuple(
+        OwnCall(tuple(callers.split("+")), method, int(given[0]) if given else None, tuple(given[1:]))
+        for callers, method, *given in map(str.split, sorted(entries))
+    )
 
 
 @cache
