@@ -65,6 +65,11 @@ def test_a_rename_is_made_in_either_direction(tmp_path, old, new):
         (NEW, "A(logging_dir='l', report_to='none')", "A(report_to='none')"),
         (
             NEW,
+            "for d in 'ab':\n    Trainer(args=A(logging_dir=d)).train()",
+            "for d in 'ab':\n    os.environ[\"TENSORBOARD_LOGGING_DIR\"] = d\n    Trainer(args=A()).train()",
+        ),
+        (
+            NEW,
             "def f(d):\n\treturn A(seed=1, logging_dir=f'{d}/l')\nf('x')",
             "def f(d):\n\tos.environ[\"TENSORBOARD_LOGGING_DIR\"] = f'{d}/l'\n\treturn A(seed=1)\nf('x')",
         ),
@@ -109,6 +114,10 @@ def test_a_fix_keeps_comments_and_layout(tmp_path, place, before, after):
         "from transformers import AdamW, set_seed\nAdamW([])",
         "from datasets import load_metric\nload_metric('rouge')",
         "x = [A(logging_dir=d) for d in 'ab']",
+        "a = A(logging_dir='1')\nb = A(logging_dir='2')\nTrainer(args=a).train()\nTrainer(args=b).train()",
+        "Trainer(args=A(logging_dir='1')).train()\nTrainer(args=A()).train()",
+        "runs = []\nfor d in 'ab':\n    runs.append(A(logging_dir=d))\n"
+        "for a in runs:\n    Trainer(args=a).train()",
         "class T(Trainer):\n    def compute_loss(self, m, i): ...\n"
         "T(args=A(gradient_accumulation_steps=4)).train()",
     ],

@@ -118,6 +118,55 @@ def test_a_model_trainer_is_read_too(tmp_path):
     assert "evaluation_strategy" in finding.message
 
 
+@pytest.mark.parametrize(
+    ("code", "rules"),
+    [
+        ("command='python need.py --epochs 2'", []),
+        ("command='python need.py --epochs=2 --fast'", []),
+        ("command='python need.py', args=['--epochs', 2]", []),
+        ("command='python need.py', args=['--epochs', sagemaker.count()]", []),
+        ("command=sagemaker.line(), entry_script='fit.py'", []),
+        ("command='python need.py --epochs 2 --bogus 1'", ["unknown-argument"]),
+        ("command='python need.py'", ["missing-argument"]),
+    ],
+)
+def test_a_command_brings_its_own_arguments_and_hyperparameters_only_as_variables(tmp_path, code, rules):
+    needy = """
+        import argparse, os
+        parser = argparse.ArgumentParser()
+        parser.add_argument("--epochs", type=int, required=True)
+        parser.add_argument("--fast", action="store_true")
+        parser.parse_args()
+        os.environ["SM_HP_RATE"]
+    """
+    write(tmp_path, "src/need.py", needy)
+    cell = f"""
+        import sagemaker
+        from sagemaker.train import ModelTrainer, configs
+        code = configs.SourceCode(source_dir="src", {code})
+        ModelTrainer(training_image="own", source_code=code, hyperparameters={{"rate": 1}}).train()
+    """
+    assert [each.rule for each in checked(tmp_path, cell).findings] == rules
+
+
+@pytest.mark.parametrize(("python", "expected"), [("py310", []), ("py38", ["error"])])
+def test_a_pytorch_estimator_names_its_python(tmp_path, python, expected):
+    write(tmp_path, "new.py", "match 1:\n    case 1: ...")
+    code = "from sagemaker.pytorch import PyTorch\n"
+    verdict = checked(
+        tmp_path, f"{code}PyTorch('new.py', framework_version='1.12', py_version='{python}').fit()"
+    )
+    assert found(verdict, "syntax-too-new") == expected
+    assert not verdict.unchecked
+    with pytest.raises(InvalidJob, match="--image URI"):
+        launched_job(Job(tmp_path / "train.py", on="sagemaker"))
+
+
+def test_a_script_that_the_launcher_patches_is_unchecked(tmp_path):
+    verdict = checked(tmp_path, ["!sed -i s/evaluation_/eval_/ src/fit.py", *launcher(version="'4.56'")])
+    assert verdict.ok and "change fit.py" in verdict.unchecked[0]
+
+
 def test_the_launched_job_has_the_estimators_settings(tmp_path, script):
     more = "max_run=7200, environment={'A': '1'}, distribution={'torch_distributed': {'enabled': True}},"
     notebook = write(tmp_path, "go.ipynb", launcher("{'name': 'a b', 'fast': False}", more=more))

@@ -15,6 +15,7 @@ from greenflag.preflight.ignores import is_ignored
 from greenflag.preflight.launchers import described_job, find_launches
 from greenflag.preflight.output import place
 from greenflag.preflight.reading.reader import read_program
+from greenflag.preflight.reading.rewrites import is_rewritten, known_files
 from greenflag.preflight.reading.sources import Cell, Source, read_source
 from greenflag.preflight.registry import Report, Reports, Rule, Unchecked, all_rules, unchecked
 from greenflag.preflight.secrets import Redactor, is_secret_name
@@ -77,9 +78,11 @@ def subjects_of(job: Job, source: Source, *, is_live: bool = False) -> Iterator[
     for launch in launches:
         try:
             described = described_job(launch)
-            script = launch.program.written_files.get(described.script)
+            script = known_files(launch.writes).get(described.script)
             if described.script.suffix != ".py":
                 raise InvalidJob(f"{described.script.name} is not Python.")
+            if is_rewritten(launch.writes, described.script):
+                raise InvalidJob(f"The launcher may write or change {described.script.name} first.")
             world, program = read_in(script or read_source(described.script), world_of(described, launch))
         except InvalidJob as problem:
             yield unchecked(f"The job that this estimator launches. {problem.message}", launch.call.span)

@@ -19,10 +19,11 @@ from greenflag.jobs.estimator import job_from_estimator, unquoted
 from greenflag.jobs.job import Job, locate
 from greenflag.preflight.output import place
 from greenflag.preflight.reading.program import Program
+from greenflag.preflight.reading.rewrites import Write
 from greenflag.preflight.reading.sources import Source, read_source
 from greenflag.preflight.reading.values import UNKNOWN, Call, Entries, Symbol, is_known
 from greenflag.preflight.reading.world import Sent, World
-from greenflag.preflight.surroundings import read_in, this_process
+from greenflag.preflight.surroundings import UNKNOWN_IMAGE, read_in, this_process
 from greenflag.targets.images import find_image
 from greenflag.targets.resolve import find_target
 from greenflag.targets.target import Target
@@ -33,7 +34,6 @@ _POSITIONS = {
     "PyTorch": ("entry_point",),
 }
 _UPLOADS = ("upload", "upload_data")
-UNKNOWN_IMAGE = "unknown"
 
 
 @dataclass(frozen=True)
@@ -62,12 +62,40 @@ class Launch:
         return Path(locate(str(folder), self.folder)) if isinstance(folder, str | PurePath) else None
 
     @property
+    def command(self) -> Any:
+        """A ModelTrainer's own command line. The hyperparameters then arrive as variables only."""
+        code = self.call.get("source_code")
+        return (
+            code.keywords["command"].value if isinstance(code, Call) and "command" in code.keywords else None
+        )
+
+    @property
+    def writes(self) -> tuple[Write, ...]:
+        return tuple(self.program.writes)
+
+    @property
+    def stock_image(self) -> str | None:
+        """The telling part of the URI of the AWS image that these versions of PyTorch and Python select."""
+        call, image = self.call, self.call.get("image_uri") or self.call.get("training_image")
+        if isinstance(image, Call) and image.method == "retrieve" and image.get("framework", 0) == "pytorch":
+            torch, python = image.get("version", 2), image.get("py_version", 3)
+        elif image is None and call.method == "PyTorch":
+            torch, python = call.get("framework_version", 1), call.get("py_version", 2)
+        else:
+            return None
+        return (
+            f"pytorch-training:{torch}-{python}"
+            if isinstance(torch, str) and isinstance(python, str)
+            else None
+        )
+
+    @property
     def channels(self) -> tuple[str, ...] | None:
         return None if self.sources is None else (*self.sources, *self.outer.data)
 
     @property
     def more_sent(self) -> bool:
-        return self.hyperparameters.open
+        return self.hyperparameters.open and not self.command
 
     @property
     def unknown_variables(self) -> tuple[str, ...] | None:
@@ -146,6 +174,10 @@ def described_job(launch: Launch) -> Job:
     if not isinstance(code, Call) or not is_known([code.get("source_dir"), code.get("git_config")]):
         raise InvalidJob(
             "The estimator's source_dir is computed at run time.", help="name its script instead"
+        )
+    if launch.command and not is_known([launch.command, code.get("args")]):
+        raise InvalidJob(
+            "The ModelTrainer's command is computed at run time.", help="name its script instead"
         )
     estimator.hyperparameters = {
         key: unquoted(_known(value)) if launch.sdk == 2 else _known(value)

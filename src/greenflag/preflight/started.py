@@ -5,56 +5,106 @@ from __future__ import annotations
 import dataclasses
 import os
 import re
-import shlex
 from collections.abc import Iterator
+from dataclasses import dataclass
 from pathlib import Path
 
 from greenflag.errors import InvalidJob
 from greenflag.jobs.arguments import to_arguments
-from greenflag.preflight.reading.program import Command
+from greenflag.preflight.reading import rewrites
+from greenflag.preflight.reading.program import Command, Program
 from greenflag.preflight.reading.reader import read_program
+from greenflag.preflight.reading.shell_words import Simple, is_computed, simple_commands
 from greenflag.preflight.reading.sources import read_source
 from greenflag.preflight.reading.world import Sent
 from greenflag.preflight.registry import Unchecked, unchecked
 from greenflag.preflight.subject import Subject
 
-_RUNNER = re.compile(r"(.*/)?(python[\d.]*|torchrun|accelerate|deepspeed)")
-_SETTING = re.compile(r"(\w+)=(.*)")
+_MAY_MAKE_FILES = re.compile(
+    r"^\?|download|extract|unpack|copy|move|clone|retrieve|rename|link|write|export|convert|mount|exec"
+)
+_INSTALLS_PACKAGES = re.compile(
+    r"(\S*python\S* -m |uv )?(pip3?|conda|mamba|apt(-get)?) (?!.*(-[et]|--target) )"
+)
+
+
+@dataclass(frozen=True)
+class Start:
+    command: Command
+    line: Simple
+    position: int
+    """Of the script among the line's words."""
+
+    @property
+    def script(self) -> str:
+        return self.line.words[self.position]
+
+    @property
+    def path(self) -> Path | None:
+        if self.command.folder is None or is_computed(self.script):
+            return None
+        return Path(os.path.normpath(self.command.folder / self.script))
+
+
+def starts(program: Program) -> Iterator[Start]:
+    for command in program.commands:
+        for line in simple_commands(command.text)[:1]:
+            if (position := rewrites.started_script(line)) is not None:
+                yield Start(command, line, position)
 
 
 def started_scripts(subject: Subject) -> Iterator[Subject | Unchecked]:
-    for command in subject.program.commands:
-        words = _words(command.text)
-        runner = next((word for word in words if not _SETTING.fullmatch(word)), "")
-        at = next((index for index, word in enumerate(words) if word.endswith(".py")), None)
-        if at is None or not _RUNNER.fullmatch(runner) or "pip" in words[:at]:
+    by_scripts: list[rewrites.Write] = []
+    for start in starts(subject.program):
+        if is_missing(subject, start):
             continue
         try:
-            yield _subject(subject, command, words[: words.index(runner)], words[at], words[at + 1 :])
+            started = _subject(subject, start, by_scripts)
         except InvalidJob as problem:
-            yield unchecked(f"The script that this command starts. {problem.message}", command.site.span)
+            yield unchecked(
+                f"The script that this command starts. {problem.message}", start.command.site.span
+            )
+        else:
+            by_scripts += started.program.writes
+            yield started
 
 
-def _words(text: str) -> list[str]:
-    """The words of the first simple command."""
-    lexer = shlex.shlex(text, posix=True, punctuation_chars=True)
-    lexer.whitespace_split = True
-    try:
-        words = list(lexer)
-    except ValueError:
-        return []
-    end = next((index for index, word in enumerate(words) if word and not word.strip("();<>|&")), len(words))
-    is_descriptor = 0 < end < len(words) and words[end].startswith(">") and words[end - 1] in ("1", "2")
-    return words[: end - is_descriptor]
+def is_missing(subject: Subject, start: Start) -> bool:
+    """Whether the script is not in the job's folder, and nothing that ran before could have put it there."""
+    program, command, path = subject.program, start.command, start.path
+    if path is None or os.path.lexists(path) or not command.site.certain or program.gaps:
+        return False
+    if subject.job.platform != "local" and not path.is_relative_to(subject.world.folder):
+        return False
+    writes = program.writes[: command.writes]
+    earlier = program.commands[: program.commands.index(command)]
+    lines = (line for source in program.sources for cell in source.cells for line in cell.lines)
+    return not (
+        path in rewrites.known_files(writes)
+        or rewrites.is_rewritten(writes, path)
+        or not all(_makes_no_script(each.text) for each in earlier)
+        or any(_MAY_MAKE_FILES.search(call.name) for call in program.calls[: command.order])
+        or any(path.name in line and not rewrites.RUNNER.search(line) for line in lines)
+    )
 
 
-def _subject(outer: Subject, command: Command, settings: list[str], script: str, words: list[str]) -> Subject:
-    if command.folder is None or not command.site.certain:
-        raise InvalidJob("Whether it runs, or in which folder, is decided at run time.")
-    path = Path(os.path.normpath(command.folder / script))
-    source = outer.program.written_files.get(path) or read_source(path)
-    arguments = to_arguments(words)
-    is_computed = re.compile(r"[${`*]").search
+def _makes_no_script(text: str) -> bool:
+    commands = simple_commands(text)
+    return bool(commands) and all(
+        rewrites.ONLY_LOOK.fullmatch(each.program) or _INSTALLS_PACKAGES.match(" ".join(each.words))
+        for each in commands
+    )
+
+
+def _subject(outer: Subject, start: Start, by_scripts: list[rewrites.Write]) -> Subject:
+    command, path = start.command, start.path
+    if path is None or command.folder is None or not command.site.certain:
+        raise InvalidJob("Whether it runs, or from where, is decided at run time.")
+    writes = (*outer.program.writes[: command.writes], *by_scripts)
+    if rewrites.is_rewritten(writes, path):
+        raise InvalidJob(f"The job may write or change {path.name} first.")
+    written = rewrites.known_files(writes)
+    arguments = to_arguments(start.line.words[start.position + 1 :])
     sent = tuple(
         Sent(each.flag, None if any(map(is_computed, each.words)) else each.words, each.value, each.joined)
         for each in arguments
@@ -65,8 +115,10 @@ def _subject(outer: Subject, command: Command, settings: list[str], script: str,
         sent=sent,
         # A variable may expand to any number of flags.
         more_sent=any(each.words is None for each in sent),
-        variables=dict(setting.partition("=")[::2] for setting in settings),
+        variables=dict(setting.partition("=")[::2] for setting in start.line.settings),
         inherited=command.variable,
+        writes=writes,
+        has_input=start.line.is_fed or command.has_input,
     )
-    program = read_program(source, world, outer.program.written_files)
+    program = read_program(written.get(path) or read_source(path), world)
     return Subject(outer.job.replace(script=path, args=arguments), world, program, started=(outer, command))

@@ -25,6 +25,7 @@ from greenflag.targets.target import Target
 if TYPE_CHECKING:
     from greenflag.preflight.launchers import Launch
 
+UNKNOWN_IMAGE = "unknown"
 # Variables that a platform, an image or a launcher may set without being asked.
 _PROVIDED = re.compile(
     r"(SM|SAGEMAKER|TRAINING|AWS|KAGGLE|COLAB|GREENFLAG|CUDA|NCCL|NV|NVIDIA|TORCH\w*|OMPI|OMP|MKL|MASTER|LD|LC"
@@ -39,7 +40,7 @@ def target_of(job: Job, launch: Launch | None = None) -> Target:
         installed=job.installed,
         requirements=job.requirements if launch else job.requirements_file,
         instance=job.sagemaker.instance,
-        image=job.sagemaker.image,
+        image=_image(job, launch),
         volume_gb=job.sagemaker.volume_gb,
         accelerator=job.kaggle.accelerator,
         torch=launch.text_of("pytorch_version") if launch else None,
@@ -47,27 +48,39 @@ def target_of(job: Job, launch: Launch | None = None) -> Target:
     )
 
 
+def _image(job: Job, launch: Launch | None) -> str | None:
+    image = job.sagemaker.image
+    return (launch.stock_image or image) if launch and image == UNKNOWN_IMAGE else image
+
+
 def world_of(job: Job, launch: Launch | None = None) -> World:
-    own = (Sent(each.flag, each.words, each.value, each.joined) for each in job.arguments)
-    sent = launch.sent if launch else tuple(own)
+    own = tuple(Sent(each.flag, each.words, each.value, each.joined) for each in job.arguments)
+    named = launch.sent if launch else own
+    sent = own if launch and launch.command else named
     channels = launch.channels if launch else tuple(job.data)
     variables: dict[str, Any] = {
         **{
             f"SM_CHANNEL_{name}": f"{CHANNELS}/{each}" for each in channels or () for name in _spellings(each)
         },
-        **{f"SM_HP_{name}": _text(each) for each in sent if each.flag for name in _spellings(each.name)},
+        **{f"SM_HP_{name}": _text(each) for each in named if each.flag for name in _spellings(each.name)},
         **dict.fromkeys((*job.secrets, *(launch.unknown_variables or () if launch else ())), SOME_TEXT),
         **job.env,
     }
     if not job.is_notebook or job.data:
         variables.update(SM_MODEL_DIR=MODEL_DIR, SM_OUTPUT_DATA_DIR="/opt/ml/output/data")
         variables.update(SM_OUTPUT_DIR="/opt/ml/output", SM_NUM_GPUS=SOME_TEXT, SM_HPS=SOME_TEXT)
+        if channels is not None:
+            sdk_own = ("code", "sm_drivers") if launch and launch.sdk == 3 else ()
+            variables["SM_CHANNELS"] = json.dumps(sorted({*channels, *sdk_own}), separators=(",", ":"))
     more_sent = launch is not None and launch.more_sent
-    closed = ("SM_CHANNEL_",) * (channels is not None) + ("SM_HP_",) * (not more_sent)
+    closed = ("SM_CHANNEL_",) * (channels is not None) + ("SM_HP_",) * (
+        not (launch and launch.hyperparameters.open)
+    )
     if job.is_notebook and job.platform == "local" and not job.data:
         closed = ()
     folder = launch.source_dir if launch and launch.source_dir else job.script.parent
-    return World(target_of(job, launch), folder, sent, more_sent, variables, _inherited(job, launch, closed))
+    inherited, writes = _inherited(job, launch, closed), launch.writes if launch else ()
+    return World(target_of(job, launch), folder, sent, more_sent, variables, inherited, writes)
 
 
 def read_in(source: Source, world: World) -> tuple[World, Program]:
@@ -102,9 +115,8 @@ def this_process(name: str) -> Any:
 
 def _inherited(job: Job, launch: Launch | None, closed: tuple[str, ...]) -> Callable[[str], Any]:
     is_open = job.platform == "ray" or (launch is not None and launch.unknown_variables is None)
-    is_custom = job.platform == "sagemaker" and "amazonaws.com" not in (
-        job.sagemaker.image or "amazonaws.com"
-    )
+    image = _image(job, launch) or "amazonaws.com"
+    is_custom = job.platform == "sagemaker" and not re.search(r"amazonaws\.com|^pytorch-training:", image)
 
     def inherited(name: str) -> Any:
         if name.startswith(closed):
@@ -114,6 +126,9 @@ def _inherited(job: Job, launch: Launch | None, closed: tuple[str, ...]) -> Call
             return this_process(name) or (UNKNOWN if is_provided else None)
         if name == "KAGGLE_KERNEL_RUN_TYPE":
             return "Batch" if job.platform == "kaggle" else None
+        # Kaggle's image is built on Colab's, and keeps some of its variables.
+        if name.startswith("COLAB_") and job.platform != "kaggle":
+            return None
         return (
             UNKNOWN if is_open or is_custom or name.startswith("SM_") or _PROVIDED.fullmatch(name) else None
         )

@@ -9,11 +9,10 @@ import ast
 from typing import TYPE_CHECKING
 
 from greenflag.preflight.fixes.edits import Fix, Written, parents
-from greenflag.preflight.reading.values import Entries, is_known
+from greenflag.preflight.reading.values import Call, Entries, is_known
 from greenflag.targets.history import known_releases
 
 if TYPE_CHECKING:
-    from greenflag.preflight.reading.values import Call
     from greenflag.preflight.subject import Subject
 
 _RENAMED = {
@@ -47,6 +46,8 @@ _OTHERS = {
     **dict.fromkeys(("fsdp_min_num_params", "fsdp_transformer_layer_cls_to_wrap"), "fsdp_config"),
 }
 TENSORBOARD_VARIABLE = "TENSORBOARD_LOGGING_DIR"
+LOGGING_DIR_REMEDY = f"remove it, and set {TENSORBOARD_VARIABLE} to that folder before its Trainer is built"
+_NO_TRACKERS: tuple[object, ...] = ("none", ["none"], [])
 
 
 def successor(name: str) -> str | None:
@@ -138,10 +139,39 @@ def _logging_dir(subject: Subject, call: Call, written: Written) -> Fix:
     has_callback = bool(subject.program.calls_to("*.TensorBoardCallback")) or any(
         each.name == "TensorBoardCallback" for each in subject.program.imports
     )
-    is_off = trackers in ("none", ["none"], []) and not has_callback
+    is_off = trackers in _NO_TRACKERS and not has_callback
     if is_off or (value is None and isinstance(written.value, ast.Constant)):
         return written.remove()
+    if not _one_variable_serves(subject, written.holder is call.node):
+        return ()
     is_text = isinstance(value, str) or isinstance(written.value, ast.JoinedStr)
     if is_text or isinstance(written.value, ast.BinOp | ast.Call) or (is_known(value) and value is not None):
         return written.move_to_variable(TENSORBOARD_VARIABLE, as_text=not is_text)
     return ()
+
+
+def _one_variable_serves(subject: Subject, is_set_at_the_call: bool) -> bool:
+    """Whether each Trainer would find its own folder, if building its settings set the variable."""
+    calls = subject.program.calls
+    trainers = [each for each in calls if each.method.endswith("Trainer")]
+    given = [each.get("args", 1) for each in trainers]
+    if not all(isinstance(each, Call) for each in given):
+        return False
+    settings = [*subject.program.calls_to("*TrainingArguments"), *given]
+    logging = [each for each in dict.fromkeys(settings) if each.get("report_to") not in _NO_TRACKERS]
+    setters = sorted(
+        (each for each in logging if "logging_dir" in each.keywords), key=lambda each: each.order
+    )
+    for own in logging:
+        users = [trainer for trainer, each in zip(trainers, given, strict=True) if each is own]
+        last_use = max(
+            (each.order for each in calls if each in users or each.receiver in users), default=len(calls)
+        )
+        # One with no folder of its own would take that of any other before it.
+        first = own.order if own in setters and is_set_at_the_call else 0
+        folder = own.get("logging_dir")
+        for other in setters:
+            is_same = other is own or (is_known(folder) and other.get("logging_dir") == folder)
+            if not is_same and (first <= other.order <= last_use or not is_set_at_the_call):
+                return False
+    return True

@@ -93,6 +93,8 @@ def has_attribute(reader: Reader, owner: Any, name: str) -> bool | None:
 
 def set_attribute(reader: Reader, owner: Any, target: ast.Attribute, value: Any) -> None:
     write, name = reader.flow.write, target.attr
+    if not (isinstance(owner, Attribute) and owner.attribute.endswith("config")):
+        reader.program.first_set.setdefault(name, len(reader.program.calls))
     if isinstance(owner, Instance | Scope | Class):
         write(owner.slots, name, value)
         owner = getattr(owner, "base", None)
@@ -169,6 +171,9 @@ def _of_class(kind: Class, name: str) -> Any:
 
 def _of_super(reader: Reader, parent: Super, name: str, node: ast.AST) -> Any:
     instance = parent.instance
+    if isinstance(instance, Class):
+        hook = instance.member(name, after=parent.after) if name == "__init_subclass__" else None
+        return Bound(hook, (instance,)) if isinstance(hook, Function) else UNKNOWN
     member = instance.kind.member(name, after=parent.after) if instance.kind else MISSING
     if member is not MISSING:
         return _bind(reader, member, instance, node)

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import functools
+from pathlib import PurePath
 from typing import TYPE_CHECKING, Any
 
-from greenflag.preflight.reading import containers, models, parsers, pure
+from greenflag.preflight.reading import containers, models, parsers, pure, rewrites
 from greenflag.preflight.reading.command_line import Parser, SentText
 from greenflag.preflight.reading.handover import record_call
 from greenflag.preflight.reading.objects import (
@@ -80,6 +81,7 @@ def _call_library(reader: Reader, callee: Any, passed: Passed) -> Any:
         elif name == "?" and isinstance(value, Table | Instance):
             containers.forget(reader, value)
     receiver = callee.base if isinstance(callee, Attribute) else None if isinstance(callee, Ref) else callee
+    rewrites.note_call(reader, name, passed, receiver)
     return record_call(reader, name, passed, receiver)
 
 
@@ -92,6 +94,8 @@ def _call_method(reader: Reader, receiver: Any, name: str, passed: Passed) -> An
         return parsers.call_method(reader, receiver, name, passed)
     if isinstance(receiver, Instance):
         return _set_up_base(reader, receiver, passed)
+    if isinstance(receiver, PurePath):
+        rewrites.note_call(reader, name, passed, receiver)
     method = pure.method(receiver, name)
     if method is None or passed.open:
         return UNKNOWN

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import operator
+import os
 from typing import TYPE_CHECKING, Any
 
 from greenflag.preflight.reading import environment, pure
@@ -63,8 +64,24 @@ def contains(reader: Reader, container: Any, key: Any) -> bool | None:
         return False if entry is MISSING else None if maybe_missing(entry) else True
     if isinstance(container, Instance) and container.kind is None:
         return contains(reader, Table(container.slots), key)
+    if key == "google.colab" and _lists_modules(container):
+        return _in_colab(reader)
     answer = pure.apply(operator.contains, container, key)
     return answer if isinstance(answer, bool) else None
+
+
+def _lists_modules(value: Any) -> bool:
+    """`sys.modules`, or `str(get_ipython())`, which names the shell's module."""
+    if isinstance(value, Call) and value.name == "builtins.str":
+        return any(isinstance(each, Ref) and "get_ipython()" in each.name for each in value.args)
+    return isinstance(value, Ref | Call) and value.name in ("sys.modules", "sys.modules.keys")
+
+
+def _in_colab(reader: Reader) -> bool | None:
+    """No platform's kernel is Colab's, though this machine's may be."""
+    is_imported = any("colab" in f"{each.module}.{each.name}" for each in reader.program.imports)
+    may_be_here = reader.world.target.platform == "local" and "COLAB_RELEASE_TAG" in os.environ
+    return None if is_imported or may_be_here else False
 
 
 def _entry(reader: Reader, table: Table, key: Any) -> Any:

@@ -7,8 +7,17 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from greenflag.preflight.reading.handover import freeze
-from greenflag.preflight.reading.objects import Bound, Class, Field, Function, FunctionNode, Instance, Scope
-from greenflag.preflight.reading.values import MISSING, UNKNOWN, Call, Symbol
+from greenflag.preflight.reading.objects import (
+    Bound,
+    Class,
+    Field,
+    Function,
+    FunctionNode,
+    Instance,
+    Passed,
+    Scope,
+)
+from greenflag.preflight.reading.values import MISSING, UNKNOWN, Call, Keyword, Symbol
 
 if TYPE_CHECKING:
     from greenflag.preflight.reading.reader import Reader
@@ -60,7 +69,32 @@ def define_class(reader: Reader, node: ast.ClassDef) -> Class:
         if isinstance(statement, ast.AnnAssign) and isinstance(statement.target, ast.Name):
             _add_field(reader, kind, statement.target, ast.unparse(statement.annotation).strip("'\""))
     reader.program.classes.append(kind)
+    _run_class_hooks(reader, kind, node)
     return kind
+
+
+def _run_class_hooks(reader: Reader, kind: Class, node: ast.ClassDef) -> None:
+    """The user's code that runs when a class is made, which is how registries fill."""
+    from greenflag.preflight.reading.calls import call_value
+
+    keywords = {
+        each.arg: Keyword(reader.evaluate(each.value), reader.cell.span(each))
+        for each in node.keywords
+        if each.arg
+    }
+    if given := keywords.pop("metaclass", None):
+        kind.metaclass = given.value
+    meta = next((each.metaclass for each in kind.lineage if isinstance(each.metaclass, Class)), None)
+    parts = [kind.name, tuple(kind.parents), UNKNOWN]
+    hooks: list[tuple[Any, list[Any]]] = [(kind.member("__init_subclass__", after=kind), [kind])]
+    if meta:
+        hooks = [(meta.member("__new__"), [meta, *parts]), *hooks, (meta.member("__init__"), [kind, *parts])]
+    for hook, args in hooks:
+        if isinstance(hook, Function):
+            call_value(reader, hook, Passed(node, args, dict(keywords)))
+    for written in reversed(node.decorator_list):
+        if isinstance(decorator := reader.evaluate(written), Function | Bound | Class | Instance):
+            reader.call(decorator, written, kind)
 
 
 def _add_field(reader: Reader, kind: Class, target: ast.Name, annotation: str) -> None:

@@ -12,8 +12,10 @@ from typing import TYPE_CHECKING, Any
 
 from greenflag.errors import InvalidJob
 from greenflag.preflight.reading import facts
-from greenflag.preflight.reading.objects import Passed, Scope
+from greenflag.preflight.reading.handover import record_call
+from greenflag.preflight.reading.objects import OPEN, Passed, Scope
 from greenflag.preflight.reading.program import Import
+from greenflag.preflight.reading.rewrites import is_rewritten
 from greenflag.preflight.reading.sources import Source, read_source
 from greenflag.preflight.reading.values import MISSING, UNKNOWN, Attribute, Ref, when_present
 from greenflag.preflight.reading.world import World
@@ -44,6 +46,7 @@ def execute(reader: Reader, node: ast.Import | ast.ImportFrom) -> None:
 def import_by_name(reader: Reader, passed: Passed) -> Any:
     name = passed.get("name", 0)
     if not isinstance(name, str) or not all(part.isidentifier() for part in name.split(".")):
+        record_call(reader, "importlib.import_module", passed)
         return UNKNOWN
     if module := _local(reader, name):
         return module
@@ -204,6 +207,11 @@ def _load(reader: Reader, path: Path) -> Scope:
 
 
 def source_at(reader: Reader, file: Path) -> Source | None:
+    exists = file in reader.program.written_files or os.path.isfile(file)
+    if exists and is_rewritten((*reader.world.writes, *reader.program.writes), file):
+        reader.program.gaps.append((f"{file.name}, which the job may change before it uses it.", None))
+        reader.flow.write(reader.environ.slots, OPEN, True)
+        return None
     if file in reader.program.written_files or not os.path.isfile(file):
         return reader.program.written_files.get(file)
     try:

@@ -13,7 +13,7 @@ from packaging.version import Version
 
 from greenflag.preflight.reading import attributes, containers, imports, operators, parsers, pure, shell
 from greenflag.preflight.reading.handover import record_call
-from greenflag.preflight.reading.objects import OPEN, Bound, Instance, Items, Passed, Super, Table
+from greenflag.preflight.reading.objects import OPEN, Bound, Class, Instance, Items, Passed, Super, Table
 from greenflag.preflight.reading.statements import leave_program
 from greenflag.preflight.reading.values import SOME_TEXT, UNKNOWN, Keyword, Ref, Slots, Symbol, either
 
@@ -184,7 +184,7 @@ def _super(reader: Reader, passed: Passed) -> Any:
     function, instance = reader.stack[-1] if reader.stack else (None, None)
     return (
         Super(instance, function.owner)
-        if function and function.owner and isinstance(instance, Instance)
+        if function and function.owner and isinstance(instance, Instance | Class)
         else UNKNOWN
     )
 

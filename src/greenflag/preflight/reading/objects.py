@@ -128,6 +128,7 @@ class Class(Symbol):
     cell: Cell
     own_fields: dict[str, Field] = field(default_factory=dict)
     is_dataclass: bool = False
+    metaclass: Any = None
 
     @cached_property
     def lineage(self) -> list[Class]:
@@ -174,7 +175,7 @@ class Instance(Symbol):
 
 @dataclass(eq=False, repr=False)
 class Super(Symbol):
-    instance: Instance
+    instance: Instance | Class
     after: Class
 
 

@@ -11,10 +11,12 @@ from typing import TYPE_CHECKING, Any
 
 from greenflag.preflight.findings import Span
 from greenflag.preflight.reading.flow import Doubt, handles
+from greenflag.preflight.reading.shell_words import simple_commands
 
 if TYPE_CHECKING:
     from greenflag.preflight.reading.command_line import Parse, SentText
     from greenflag.preflight.reading.objects import Class
+    from greenflag.preflight.reading.rewrites import Write
     from greenflag.preflight.reading.sources import Cell, Source
     from greenflag.preflight.reading.values import Call
 
@@ -36,6 +38,11 @@ class Site:
     def certain(self) -> bool:
         """No undecided condition stands on the way here."""
         return not self.undecided and all(doubt.waived for doubt in self.doubts)
+
+    @property
+    def proviso(self) -> str:
+        """What ends a sentence about a fault here."""
+        return "" if self.certain else ", if this line is reached"
 
     @property
     def span(self) -> Span:
@@ -74,6 +81,15 @@ class Command:
     """How many calls came before it."""
     folder: Path | None
     variable: Callable[[str], Any]
+    writes: int
+    """How many of the program's writes came before it."""
+    has_input: bool = False
+    """The script that starts it gives it a standard input."""
+
+    @property
+    def is_answered(self) -> bool:
+        """Whether a file or a pipe feeds any part of it."""
+        return self.has_input or any(each.is_fed for each in simple_commands(self.text))
 
 
 @dataclass(frozen=True)
@@ -108,6 +124,10 @@ class Program:
     """`raise` and `sys.exit` statements that are sure to be reached. Reading goes on past them."""
     written_files: dict[Path, Source] = field(default_factory=dict)
     """Python files that `%%writefile` cells make."""
+    writes: list[Write] = field(default_factory=list)
+    """The files that it may write, in order."""
+    first_set: dict[str, int] = field(default_factory=dict)
+    """For each attribute that it assigns to, other than a config's, how many calls came before that."""
     gaps: list[tuple[str, Span | None]] = field(default_factory=list)
     """What could not be read."""
 

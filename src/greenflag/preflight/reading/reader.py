@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 import builtins
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -18,6 +18,7 @@ from greenflag.preflight.reading.flow import Doubt, Flow, Leave, handles
 from greenflag.preflight.reading.imports import exported
 from greenflag.preflight.reading.objects import Function, Items, Passed, Scope, Table
 from greenflag.preflight.reading.program import Program, Site
+from greenflag.preflight.reading.rewrites import known_files
 from greenflag.preflight.reading.sources import Cell, Source
 from greenflag.preflight.reading.training import settle_doubts
 from greenflag.preflight.reading.values import MISSING, UNKNOWN, Ref, Slots, maybe_missing, when_present
@@ -30,9 +31,9 @@ class OutOfSteps(Exception):
     """The script takes more reading than a check allows."""
 
 
-def read_program(source: Source, world: World, written_files: Mapping[Path, Source] | None = None) -> Program:
+def read_program(source: Source, world: World) -> Program:
     reader = Reader(source, world)
-    reader.program.written_files.update(written_files or {})
+    reader.program.written_files.update(known_files(world.writes))
     try:
         with suppress(Leave):
             reader.run_source(source, reader.scope)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import glob
 import os
 import re
 import shlex
@@ -10,12 +11,13 @@ from contextlib import suppress
 from pathlib import Path, PurePath
 from typing import TYPE_CHECKING, Any
 
-from greenflag.preflight.reading import containers, environment, imports
+from greenflag.preflight.reading import containers, environment, imports, rewrites
 from greenflag.preflight.reading.magics import Magic
 from greenflag.preflight.reading.objects import OPEN, Passed
 from greenflag.preflight.reading.program import Command
+from greenflag.preflight.reading.shell_words import is_computed
 from greenflag.preflight.reading.sources import Cell, Source
-from greenflag.preflight.reading.values import SOME_TEXT, UNKNOWN
+from greenflag.preflight.reading.values import SOME_TEXT, UNKNOWN, Ref
 
 if TYPE_CHECKING:
     from greenflag.preflight.reading.reader import Reader
@@ -51,7 +53,7 @@ def _run(reader: Reader, magic: Magic, passed: Passed) -> Any:
         _run_cell_magic(reader, magic, text, passed)
     elif magic.name in ("system", "sx"):
         _record(reader, text, passed, magic.line)
-    elif magic.name in ("pip", "pip3", "conda", "mamba", "micromamba", "uv"):
+    elif magic.name in ("pip", "pip3", "conda", "mamba", "micromamba", "uv", "cp", "mv"):
         _record(reader, f"{magic.name} {text}", passed, magic.line)
     elif magic.name in ("env", "set_env") and (setting := re.fullmatch(r"(\w+)(?:\s*=\s*|\s+)(.*)", text)):
         value = SOME_TEXT if re.search(r"[{$]", setting[2]) else setting[2]
@@ -76,7 +78,9 @@ def run_process(reader: Reader, passed: Passed) -> Any:
     folder = reader.folder
     if passed.keywords.keys() & {"cwd", "env"}:
         reader.folder = None
-    _record(reader, command, passed)
+    stdin = passed.get("stdin")
+    has_input = passed.get("input") is not None or stdin not in (None, Ref("subprocess.DEVNULL"))
+    _record(reader, command, passed, has_input=has_input)
     reader.folder = folder
     return NotImplemented
 
@@ -100,46 +104,64 @@ def _filled(reader: Reader, text: str) -> str:
     return _VARIABLE.sub(value, text)
 
 
-def _record(reader: Reader, text: str, passed: Passed, line: int | None = None) -> None:
+def _record(
+    reader: Reader, text: str, passed: Passed, line: int | None = None, *, has_input: bool = False
+) -> None:
     reader.step()
     site = reader.site(passed.node)
     if line is not None:
         site = dataclasses.replace(site, line=line)
     if _MAY_BRING_CODE.search(text):
         reader.unread_folders = True
-    reader.program.commands.append(
-        Command(text, site, len(reader.program.calls), reader.folder, environment.snapshot(reader))
-    )
+    program, folder = reader.program, reader.folder
+    variable = environment.snapshot(reader)
+    command = Command(text, site, len(program.calls), folder, variable, len(program.writes), has_input)
+    program.commands.append(command)
+    program.writes += rewrites.by_command(text, folder)
     # A shell script has conditions of its own, so each of its installs is only possible.
     unsure = dataclasses.replace(site, undecided=True)
-    last = reader.program.commands[-1]
-    reader.program.commands += (
-        dataclasses.replace(last, text=each, site=unsure) for each in _installs_within(reader, text)
-    )
+    for each in _lines_within(reader, text):
+        program.writes += rewrites.by_command(each, None)
+        if re.match(r"[^#]*\bpip3? install\b", each):
+            program.commands.append(dataclasses.replace(command, text=each, site=unsure))
 
 
-def _installs_within(reader: Reader, command: str) -> list[str]:
-    """The install lines of the shell scripts that a command names."""
+def _lines_within(reader: Reader, command: str) -> list[str]:
+    """The lines of the shell scripts that a command names."""
     lines = []
     for name in _SHELL_SCRIPT.findall(command[:1000]) if reader.folder else ():
         path = Path(reader.folder or "", name)
         with suppress(OSError, ValueError):
             if path.is_file() and path.stat().st_size < MAX_SCRIPT_BYTES:
                 lines += path.read_text(errors="replace").replace("\\\n", " ").splitlines()
-    return [line.strip() for line in lines if re.match(r"[^#]*\bpip3? install\b", line)]
+    return [line.strip() for line in lines]
 
 
 def _run_cell_magic(reader: Reader, magic: Magic, text: str, passed: Passed) -> None:
     body = magic.body or ""
     if magic.name in ("bash", "sh", "shell", "system", "!") or (magic.name, text) == ("script", "bash"):
+        folder = reader.folder
         for line in re.finditer(r"(?m)^[ \t]*([^#\s](?:\\\n|.)*)", body):
             number = magic.line + 1 + body.count("\n", 0, line.start())
             _record(reader, line[1].replace("\\\n", " "), passed, number)
-    elif magic.name in ("writefile", "file") and text and reader.folder:
-        path = Path(os.path.normpath(reader.folder / text.split()[-1].strip("'\"")))
-        if path.suffix == ".py":
-            cell = Cell(reader.cell.path, reader.cell.number, reader.cell.text, "\n" * magic.line + body)
-            reader.program.written_files[path] = Source(path, [cell])
+            if re.search(r"(^|[;&]\s*)(cd|pushd)\s", line[1]):
+                reader.folder = None
+        reader.folder = folder
+    elif magic.name in ("writefile", "file") and text:
+        _write_file(reader, magic, text.split())
+
+
+def _write_file(reader: Reader, magic: Magic, words: list[str]) -> None:
+    name, program = words[-1].strip("'\""), reader.program
+    path = Path(os.path.normpath(reader.folder / name)) if reader.folder and not is_computed(name) else None
+    is_there = path is not None and (path in program.written_files or os.path.exists(path))
+    if path is None or (is_there and not {"-a", "--append"}.isdisjoint(words)):
+        program.writes += rewrites.by_command(f"> {shlex.quote(name)}", reader.folder)
+    elif path.suffix == ".py":
+        code = "\n" * magic.line + (magic.body or "")
+        source = Source(path, [Cell(reader.cell.path, reader.cell.number, reader.cell.text, code)])
+        program.written_files[path] = source
+        program.writes.append(rewrites.Write(glob.escape(str(path)), source))
 
 
 def _run_file(reader: Reader, text: str, passed: Passed) -> None:

@@ -11,6 +11,7 @@ from greenflag.preflight.findings import Span
 from greenflag.preflight.reading.values import UNKNOWN
 
 if TYPE_CHECKING:
+    from greenflag.preflight.reading.rewrites import Write
     from greenflag.targets.target import Target
 
 CHANNELS = "/opt/ml/input/data"
@@ -44,3 +45,7 @@ class World:
     variables: Mapping[str, Any] = field(default_factory=dict)
     inherited: Callable[[str], Any] = lambda name: UNKNOWN
     """Any other environment variable: its value, None if it is unset, or UNKNOWN."""
+    writes: tuple[Write, ...] = ()
+    """What the code that starts the script has written by then."""
+    has_input: bool = False
+    """A file or a pipe is its standard input."""

@@ -37,10 +37,14 @@ def _outside(subject: Subject, patterns: tuple[str, ...]) -> list[Call]:
     return [call for call in outer.program.calls_to(*patterns) if call.order < command.order]
 
 
-def ran_earlier(subject: Subject, at: Call, pattern: str) -> bool:
+def commands_before(subject: Subject, at: Call) -> list[str]:
     commands = [command for command in subject.program.commands if command.order <= at.order]
     commands += subject.started[0].program.commands if subject.started else ()
-    return any(re.search(pattern, command.text[:1000]) for command in commands)
+    return [command.text[:1000] for command in commands]
+
+
+def ran_earlier(subject: Subject, at: Call, pattern: str) -> bool:
+    return any(re.search(pattern, text) for text in commands_before(subject, at))
 
 
 def is_protected(subject: Subject, at: Call) -> bool:

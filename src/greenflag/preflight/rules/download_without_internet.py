@@ -4,6 +4,7 @@ import re
 from pathlib import PurePath
 from typing import Any
 
+from greenflag.preflight.reading.shell_words import Simple, is_computed, simple_commands
 from greenflag.preflight.reading.values import Call
 from greenflag.preflight.registry import Reports, error, rule, unchecked, warning
 from greenflag.preflight.rules import _credentials as credentials
@@ -78,6 +79,7 @@ def _is_sent(subject: Subject, call: Call, name: Any) -> bool:
         and isinstance(name, str)
         and bool(_HUB_NAME.fullmatch(name))
         and not _is_on_disk(subject, call, name)
+        and not _may_be_unpacked(subject, call)
         and call.get("revision") in (None, "main")
         and not _has_own_cache(call)
         # This library adds its organisation to a bare name.
@@ -101,6 +103,8 @@ def _from_hub(subject: Subject, call: Call, name: Any, cause: str, is_sent: bool
     ):
         if _has_own_cache(call):
             yield unchecked(f"Whether {name} is in the cache that the job names.", call.span)
+        elif _may_be_unpacked(subject, call):
+            yield unchecked(f"Whether {name} is among the files that the job unpacks or copies.", call.span)
         else:
             yield (error if call.site.certain else warning)(
                 call.span,
@@ -113,9 +117,9 @@ def _from_hub(subject: Subject, call: Call, name: Any, cause: str, is_sent: bool
 def _is_on_disk(subject: Subject, call: Call, name: str) -> bool:
     """Whether a folder of this name travels with the job, or may have been made by it."""
     top = name.partition("/")[0]
-    if subject.location(name) or credentials.ran_earlier(
-        subject, call, rf"{re.escape(top)}|\b(cp|unzip|tar)\b"
-    ):
+    # A package of the same name, as seqeval is, makes no folder here.
+    words = (word for each in _commands(subject, call) if "install" not in each.words for word in each.words)
+    if subject.location(name) or any(top in re.split(r"[/=]", word.removesuffix(".git")) for word in words):
         return True
     for each in subject.program.calls[: call.order]:
         if re.search(r"save|Arguments|Config$|copy|extract|unpack|mkdir|makedirs", each.method):
@@ -123,6 +127,23 @@ def _is_on_disk(subject: Subject, call: Call, name: str) -> bool:
             if any(isinstance(value, str | PurePath) and top in PurePath(value).parts for value in values):
                 return True
     return False
+
+
+def _may_be_unpacked(subject: Subject, call: Call) -> bool:
+    """Whether an earlier command makes folders that it does not name, or fills a cache."""
+    return any(
+        each.program in ("unzip", "tar", "7z", "unrar", "xargs", "find")
+        or (each.program in ("cp", "mv", "ln", "rsync") and any(map(_names_no_folder, each.operands)))
+        for each in _commands(subject, call)
+    )
+
+
+def _names_no_folder(word: str) -> bool:
+    return is_computed(word.rstrip("/").rpartition("/")[2]) or word.endswith("/.") or ".cache" in word
+
+
+def _commands(subject: Subject, call: Call) -> list[Simple]:
+    return [each for text in credentials.commands_before(subject, call) for each in simple_commands(text)]
 
 
 def _other_traffic(subject: Subject) -> Reports:

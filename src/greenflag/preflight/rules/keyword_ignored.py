@@ -2,7 +2,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from greenflag.preflight.fixes.keywords import TENSORBOARD_VARIABLE, fix_keyword
+from greenflag.preflight.fixes.keywords import LOGGING_DIR_REMEDY, TENSORBOARD_VARIABLE, fix_keyword
 from greenflag.preflight.registry import Reports, rule, warning
 
 if TYPE_CHECKING:
@@ -35,6 +35,6 @@ def keyword_ignored(subject: Subject) -> Reports:
             yield warning(
                 call.span_of("logging_dir"),
                 f"{target.describe('transformers')} accepts `logging_dir` and ignores it.",
-                help=f"remove it, and set the variable {TENSORBOARD_VARIABLE} to that folder",
+                help=LOGGING_DIR_REMEDY,
                 fix=fix_keyword(subject, call, "logging_dir"),
             )

@@ -5,9 +5,13 @@ from typing import TYPE_CHECKING
 
 from greenflag.preflight.findings import Edit
 from greenflag.preflight.fixes.edits import Fix, at_start
-from greenflag.preflight.fixes.keywords import TENSORBOARD_VARIABLE, fix_keyword, successor
+from greenflag.preflight.fixes.keywords import (
+    LOGGING_DIR_REMEDY,
+    fix_keyword,
+    successor,
+)
 from greenflag.preflight.registry import Reports, rule, unchecked
-from greenflag.preflight.versions.callees import library_calls
+from greenflag.preflight.versions.callees import accepts, library_calls
 from greenflag.preflight.versions.gaps import Gap, did_you_mean, find_gap, report_gap
 
 if TYPE_CHECKING:
@@ -32,7 +36,8 @@ def keyword_not_in_version(subject: Subject) -> Reports:
 
     `--fix` rewrites the keywords that have an exact equivalent on the target.
     """
-    for call, callee in library_calls(subject.program):
+    for call, callees in library_calls(subject.program):
+        callee = next((each for each in callees if subject.target.signature(each)), callees[0])
         library = callee.partition(".")[0]
         is_settings = callee.endswith("TrainingArguments")
         if is_settings and not subject.target.releases(library):
@@ -42,7 +47,7 @@ def keyword_not_in_version(subject: Subject) -> Reports:
         if call.parsed:
             continue
         for name, keyword in call.keywords.items():
-            gap = find_gap(subject.target, library, lambda release: release.accepts(callee, name))  # noqa: B023
+            gap = find_gap(subject.target, library, lambda release: accepts(release, callees, name))  # noqa: B023
             if gap:
                 yield from report_gap(
                     gap,
@@ -61,7 +66,7 @@ def keyword_not_in_version(subject: Subject) -> Reports:
 def _remedy(gap: Gap, callee: str, name: str) -> str:
     new = successor(name)
     if name == "logging_dir":
-        return f"remove it, and set the variable {TENSORBOARD_VARIABLE} to that folder"
+        return LOGGING_DIR_REMEDY
     if new and gap.target.accepts(callee, new):
         return f"use `{new}`" + (", which takes a fraction below 1" if name == "warmup_ratio" else "")
     signature = gap.target.signature(callee)

@@ -60,10 +60,11 @@ def _at_the_parser(subject: Subject, parse: Parse, match: Match, word: str) -> R
     matters = subject.job.platform == "sagemaker" and not subject.started
     # The arguments of a script that the job starts itself pass by `run`.
     is_respelt = word.lower() in _RESPELT and not subject.started
+    is_written_out = subject.launch is not None and bool(subject.launch.command)
     if option.type_name == "bool" and word.lower() in _FALSE and (matters or not is_respelt):
         message = f"The job sends {sent.name} {word}, and type=bool reads any text as true."
         yield report(option.site.span, message, help=_REMEDY, repaired=is_respelt)
-    elif option.most == 0 and isinstance(sent.value, bool) and matters:
+    elif option.most == 0 and isinstance(sent.value, bool) and matters and not is_written_out:
         exits = parse.strict and all(each.flags for each in parse.options)
         if subject.launch and exits:
             message = (

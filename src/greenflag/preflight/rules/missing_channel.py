@@ -1,9 +1,12 @@
 from __future__ import annotations
 
+import ast
 import os
 import re
 from pathlib import PurePath
 
+from greenflag.preflight.fixes.edits import ancestors
+from greenflag.preflight.reading.program import VariableRead
 from greenflag.preflight.reading.world import CHANNELS
 from greenflag.preflight.registry import Reports, error, rule, unchecked, warning
 from greenflag.preflight.subject import Subject
@@ -43,8 +46,14 @@ def missing_channel(subject: Subject) -> Reports:
     sends = f"the job sends {', '.join(dict.fromkeys(channels))}" if channels else "the job sends no channels"
     unset = [read for read in reads if read.value is None]
     for read in unset:
-        if read.required and not read.site.catches("KeyError"):
-            message = f"The script reads {read.name}, but {sends}, so it stops with KeyError."
+        if not read.required or read.site.catches("KeyError"):
+            continue
+        if not read.site.certain and _is_behind_a_test(read):
+            yield unchecked(f"Whether the script reads {read.name}, which is not set.", read.site.span)
+        else:
+            message = (
+                f"The script reads {read.name}, but {sends}, so it stops with KeyError{read.site.proviso}."
+            )
             yield (error if read.site.certain else warning)(
                 read.site.span, message, help=_remedy(subject, read.name)
             )
@@ -72,6 +81,14 @@ def missing_channel(subject: Subject) -> Reports:
             and not os.path.exists(source.rpartition("@")[0])
         ):
             yield error(None, f"Channel {name!r} is {source}, which does not exist.", help="correct its path")
+
+
+def _is_behind_a_test(read: VariableRead) -> bool:
+    """Whether a condition around it speaks of channels, or of this one."""
+    name = re.escape(read.name.removeprefix("SM_CHANNEL_"))
+    around = ancestors(read.site.cell, read.site.node)
+    tests = (node.test for node in around if isinstance(node, ast.If | ast.IfExp))
+    return any(re.search(f"channel|{name}", ast.unparse(test), re.I) for test in tests)
 
 
 def _remedy(subject: Subject, variable: str) -> str:

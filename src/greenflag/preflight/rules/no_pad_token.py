@@ -1,19 +1,22 @@
 from __future__ import annotations
 
+import ast
 import re
-from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
-from greenflag.preflight.data.lineage import is_tokenizer, is_tokenizing
+from greenflag.preflight.data.lineage import is_tokenizing
 from greenflag.preflight.data.models import folder_of, name_of, read_json
+from greenflag.preflight.data.padding import padders
 from greenflag.preflight.data.trainings import trainings
-from greenflag.preflight.reading.values import Call, options_of
+from greenflag.preflight.fixes.edits import ancestors
+from greenflag.preflight.reading.values import UNKNOWN, Call, Callback, options_of
 from greenflag.preflight.registry import Reports, error, rule, warning
+from greenflag.preflight.versions.dataset_kinds import may_stream
 
 if TYPE_CHECKING:
+    from greenflag.preflight.reading.program import Program
     from greenflag.preflight.subject import Subject
 
-_PADDING_COLLATORS = ("WithPadding", "ForLanguageModeling", "ForSeq2Seq", "ForTokenClassification")
 # Other classes have a pad token of their own when the files name none.
 _NO_DEFAULT = re.compile(r"(GPT2|GPTNeoX|Llama|CodeGen|PreTrained)Tokenizer(Fast)?|TokenizersBackend")
 _DECODERS = ("gpt2", "gpt_neo", "gpt_neox", "gptj", "llama", "mistral")
@@ -30,17 +33,19 @@ def no_pad_token(subject: Subject) -> Reports:
     GPT-2, Llama and Mistral come without one. Their tokenizers refuse to pad, and their classifiers refuse
     a batch of more than one row.
 
-    Good:
+    Good, before the first row is padded:
 
         tokenizer.pad_token = tokenizer.eos_token
         model.config.pad_token_id = tokenizer.pad_token_id
     """
-    for tokenizer, user, is_sure in _padders(subject):
-        if not _may_be_given_one(subject, tokenizer) and _has_none(subject, tokenizer):
+    for tokenizer, user, is_sure in padders(subject):
+        is_late = _is_given_one_later(subject, tokenizer, user)
+        if (is_late or not _may_be_given_one(subject, tokenizer)) and _has_none(subject, tokenizer):
             yield (error if is_sure else warning)(
                 user.span,
-                "This pads rows with a tokenizer that has no pad token, which raises ValueError.",
-                help="after loading it: tokenizer.pad_token = tokenizer.eos_token",
+                f"This pads rows with a tokenizer that has no pad token{' yet' * is_late}, "
+                "which raises ValueError.",
+                help="right after loading it: tokenizer.pad_token = tokenizer.eos_token",
             )
     for training in trainings(subject):
         model, batch = training.model, training.setting("per_device_train_batch_size", 8)
@@ -59,41 +64,47 @@ def no_pad_token(subject: Subject) -> Reports:
             )
 
 
-def _padders(subject: Subject) -> Iterator[tuple[Call, Call, bool]]:
-    """Each tokenizer that is asked to pad, the call that asks, and whether it is sure to."""
-    for call in subject.program.calls:
-        if is_tokenizing(call) and call.get("padding") in (True, "longest", "max_length"):
-            yield call.receiver, call, call.site.sure("ValueError")
-    for training in trainings(subject):
-        collator = training.trainer.get("data_collator", 2)
-        if collator is None and training.collator and is_tokenizer(training.tokenizer):
-            yield training.tokenizer, training.trainer, training.is_sure
-        elif isinstance(collator, Call) and (training.collator or "").endswith(_PADDING_COLLATORS):
-            tokenizer = collator.get("tokenizer", 0)
-            if is_tokenizer(tokenizer) and collator.get("padding", default=True) in (
-                True,
-                "longest",
-                "max_length",
-            ):
-                yield tokenizer, collator, training.is_sure
+def _is_given_one_later(subject: Subject, tokenizer: Call, user: Call) -> bool:
+    program = subject.program
+    moments = [program.first_set[name] for name in ("pad_token", "pad_token_id") if name in program.first_set]
+    moments += [call.order for call in program.calls[tokenizer.order :] if _may_give_one(call, tokenizer)]
+    is_whole = not (program.gaps or UNKNOWN in tokenizer.assigned or _is_loaded_with_one(tokenizer))
+    return is_whole and bool(moments) and min(moments) > user.order and _runs_at_once(program, user)
+
+
+def _runs_at_once(program: Program, call: Call) -> bool:
+    """A collator, a transform or a generator is read where it is made, but runs when its rows are wanted."""
+    if not is_tokenizing(call) or call.site.undecided or call.site.doubts or may_stream(program):
+        return False
+    around = ancestors(call.site.cell, call.node)
+    functions = (part for each in around if isinstance(each, ast.FunctionDef) for part in ast.walk(each))
+    lazy = (each for mapping in program.calls_to("builtins.map") for each in mapping.args)
+    return not (
+        any(isinstance(each, ast.GeneratorExp) for each in around)
+        or any(isinstance(each, ast.Yield | ast.YieldFrom) for each in functions)
+        or any(isinstance(each, Callback) and call in each.calls for each in lazy)
+    )
+
+
+def _is_loaded_with_one(tokenizer: Call) -> bool:
+    return tokenizer.open or "pad_token" in tokenizer.keywords
+
+
+def _may_give_one(call: Call, tokenizer: Call) -> bool:
+    values = (option for value in (*call.args, *map(call.get, call.keywords)) for option in options_of(value))
+    is_handed_out = (
+        not call.name.startswith(("transformers.", "datasets.", "builtins.")) and tokenizer in values
+    )
+    return is_handed_out or call.method == "add_special_tokens"
 
 
 def _may_be_given_one(subject: Subject, tokenizer: Call) -> bool:
     if (
-        tokenizer.open
-        or "pad_token" in tokenizer.keywords
+        _is_loaded_with_one(tokenizer)
         or any("pad_t" in str(key) or not isinstance(key, str) for key in tokenizer.assigned)
+        or any(_may_give_one(call, tokenizer) for call in subject.program.calls[tokenizer.order :])
     ):
         return True
-    for call in subject.program.calls[tokenizer.order :]:
-        values = (
-            option for value in (*call.args, *map(call.get, call.keywords)) for option in options_of(value)
-        )
-        is_handed_out = (
-            not call.name.startswith(("transformers.", "datasets.", "builtins.")) and tokenizer in values
-        )
-        if is_handed_out or call.method == "add_special_tokens":
-            return True
     # A tokenizer that is one of several may have been given one under another name.
     cells = (cell for source in subject.program.sources for cell in source.cells)
     return any(re.search(r"^[^#\n]*(?<!config)\.pad_token(_id)?\s*=[^=]", cell.code, re.M) for cell in cells)

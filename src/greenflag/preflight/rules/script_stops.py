@@ -1,6 +1,6 @@
 from __future__ import annotations
 
-from greenflag.preflight.registry import Reports, rule, warning
+from greenflag.preflight.registry import Reports, rule, unchecked, warning
 from greenflag.preflight.subject import Subject
 
 
@@ -17,8 +17,15 @@ def script_stops(subject: Subject) -> Reports:
 
     The check reads on past that line, so later faults are reported in the same pass.
     """
-    for site in subject.program.stops:
-        if site.certain:
+    program = subject.program
+    # Code that was not read may have filled the registry or set the flag that the script tests.
+    is_whole = not (
+        program.gaps or program.calls_to("importlib.import_module", "*.__import__", "*.exec_module")
+    )
+    for site in program.stops:
+        if site.certain and not is_whole:
+            yield unchecked("Whether the script stops here: it runs code that was not read.", site.span)
+        elif site.certain:
             yield warning(
                 site.span,
                 f"With this job's settings, on {subject.target.name}, the script stops here.",

@@ -33,7 +33,7 @@ def unattended_login(subject: Subject) -> Reports:
     where a person is present.
     """
     program = subject.program
-    for call in program.calls_to(*credentials.HUB_LOGINS):
+    for call in program.calls_to(*credentials.HUB_LOGINS) if not subject.world.has_input else ():
         if call.method != "login" or call.get("token", 0) is None:
             yield from _hub_login(subject, call)
     for call in program.calls_to("wandb.login"):
@@ -42,13 +42,17 @@ def unattended_login(subject: Subject) -> Reports:
         if needs_key and credentials.any_of(*answers) is False and not call.site.catches("UsageError"):
             yield (error if call.site.certain else warning)(
                 call.span,
-                "wandb.login() asks for an API key, and nobody is there to answer.",
+                f"wandb.login() asks for an API key, and nobody is there to answer{call.site.proviso}.",
                 help='add secrets = ["WANDB_API_KEY"], or set WANDB_MODE=offline',
                 repaired=True,
             )
     for command in program.commands:
         for pattern, variable in _COMMANDS.items():
-            if re.search(pattern, command.text[:1000]) and variable not in subject.job.secrets:
+            if (
+                re.search(pattern, command.text[:1000])
+                and variable not in subject.job.secrets
+                and not command.is_answered
+            ):
                 message = "This command asks for a token, and nobody is there to answer."
                 yield warning(command.site.span, message, help=f'remove it, and add secrets = ["{variable}"]')
     if not program.calls_to(*credentials.HUB_LOGINS):
@@ -61,7 +65,9 @@ def _hub_login(subject: Subject, call: Call) -> Reports:
     if has_token is None:
         yield unchecked(f"Whether {call.method}() finds a token, or waits for a person.", call.span)
     elif not has_token:
-        message = f"{call.method}() waits for a person to log in to the Hub, and the job has no HF_TOKEN."
+        message = (
+            f"The job has no HF_TOKEN, so {call.method}() waits for a person to log in{call.site.proviso}."
+        )
         yield report(call.span, message, help='add secrets = ["HF_TOKEN"]')
     elif _asks_anyway(subject, call):
         message = f"{subject.target.describe('huggingface-hub')} asks for a token even when it has one."

@@ -42,12 +42,12 @@ def unattended_prompt(subject: Subject) -> Reports:
         if not sys.stdin.isatty() or input("Start training? ") == "y": ...
 
     A prompt in a function that is never called is not reported, and one behind a condition that cannot be
-    decided is a warning. Loading a local model that has code of its own also asks, unless you pass
-    `trust_remote_code`.
+    decided is a warning. A script that is started with `< answers.txt` may ask. Loading a local model that
+    has code of its own also asks, unless you pass `trust_remote_code`.
     """
     program = subject.program
     failure = "NotImplementedError" if subject.job.is_notebook else "EOFError"
-    has_answers = "sys.stdin" in program.replaced and not subject.job.is_notebook
+    has_answers = subject.world.has_input or ("sys.stdin" in program.replaced and not subject.job.is_notebook)
     for call in program.calls_to(*_PROMPTS) if not has_answers else ():
         is_debugger = call.method in ("breakpoint", "set_trace")
         if call.site.catches(failure) or (is_debugger and call.variable("PYTHONBREAKPOINT") == "0"):
@@ -55,20 +55,19 @@ def unattended_prompt(subject: Subject) -> Reports:
         name = call.name.removeprefix("builtins.")
         yield (error if call.site.certain else warning)(
             call.span,
-            f"{name}() waits for a person, and nobody is there to answer"
-            + ("." if call.site.certain else ", if this line is reached."),
+            f"{name}() waits for a person, and nobody is there to answer{call.site.proviso}.",
             help="remove it"
             if is_debugger
             else "take the answer from an argument or an environment variable",
         )
     for command in program.commands:
         for pattern, remedy in _COMMANDS.items():
-            if re.search(pattern, command.text[:1000]):
+            if re.search(pattern, command.text[:1000]) and not command.is_answered:
                 yield warning(
                     command.site.span, "This command asks a question that nobody will answer.", help=remedy
                 )
     for call in program.calls_to("transformers.Auto*.from_pretrained"):
-        if call.get("trust_remote_code") is None and _has_own_code(subject, call):
+        if call.get("trust_remote_code") is None and not has_answers and _has_own_code(subject, call):
             yield (error if call.site.sure("ValueError") else warning)(
                 call.span,
                 "This model has code of its own, so transformers asks whether to run it, and nobody answers.",

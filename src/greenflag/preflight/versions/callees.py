@@ -6,16 +6,15 @@ import re
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
+from greenflag.preflight.versions.dataset_kinds import kinds_of
+
 if TYPE_CHECKING:
     from greenflag.preflight.reading.program import Program
     from greenflag.preflight.reading.values import Call
+    from greenflag.targets.release import Release
 
 _ON_A_CLASS = re.compile(r"(transformers|datasets)\.\w+(?:\.\w+)?")
 _ON_AN_INSTANCE = re.compile(r"((?:transformers|datasets)\.[A-Z]\w*)\(\)\.(\w+)")
-_TRANSFORMS = r"(?:\[\]|\.(?:map|filter|select|shuffle|sort|with_format|rename_columns?|remove_columns)\(\))*"
-# The data may be a DatasetDict, whose `map` takes no keyword that a Dataset's lacks but these.
-_MAPPING = re.compile(rf"datasets\.load_from_disk\(\){_TRANSFORMS}\.(map|filter)")
-_ONLY_FOR_DICTS = {"cache_file_names", "with_split"}
 
 
 def member_of(path: str) -> tuple[str, str] | None:
@@ -25,13 +24,24 @@ def member_of(path: str) -> tuple[str, str] | None:
     return None
 
 
-def library_calls(program: Program) -> Iterator[tuple[Call, str]]:
+def library_calls(program: Program) -> Iterator[tuple[Call, tuple[str, ...]]]:
+    """Each call, and what it may be calling: a dataset's method may be that of one of several classes."""
+    formats = (call.get("type", 0) for call in program.calls_to("*.set_format", "*.with_format"))
+    has_frames = any(each not in ("torch", "pt", "numpy", "np", None) for each in formats)
     for call in program.calls:
-        if not program.replaced.isdisjoint((f"{call.name}.__init__", call.name.replace("()", ""))):
-            continue  # The script's own version may take anything.
+        callees = tuple(
+            f"datasets.{kind}.{call.method}" for kind in kinds_of(call.receiver, has_frames=has_frames)
+        )
         if member := member_of(call.name):
-            yield call, ".".join(member)
+            callees = (".".join(member),)
         elif _ON_A_CLASS.fullmatch(call.name):
-            yield call, call.name
-        elif (match := _MAPPING.fullmatch(call.name)) and _ONLY_FOR_DICTS.isdisjoint(call.keywords):
-            yield call, f"datasets.Dataset.{match[1]}"
+            callees = (call.name,)
+        # The script's own version may take anything.
+        if callees and program.replaced.isdisjoint((f"{call.name}.__init__", *callees)):
+            yield call, callees
+
+
+def accepts(release: Release, callees: tuple[str, ...], keyword: str) -> bool | None:
+    """False only if each of the callees that the release has refuses the keyword."""
+    answers = {release.accepts(each, keyword) for each in callees if release.signature(each)}
+    return True if True in answers else False if answers == {False} else None
