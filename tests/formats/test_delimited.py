@@ -182,7 +182,35 @@ def test_an_ambiguous_number_stays_text_until_the_flag_settles_it(read, value, d
 
 
 def test_another_column_shows_the_decimal_mark(read):
-    assert read("a;b;c\n1,234;0,5;2.000\n") == [{"a": 1.234, "b": 0.5, "c": 2000}]
+    content, wanted = "a;b;c\n1,234;0,5;2.000\n", [{"a": 1.234, "b": 0.5, "c": 2000}]
+    with pytest.warns(DataWarning, match="'c' was read as whole numbers.* another column"):
+        assert read(content) == wanted
+    assert read(content, decimal="comma") == wanted
+
+
+def test_groups_that_may_be_a_list_or_a_phone_number_are_not_thousands(read):
+    content = 'x,n\n"101,102,103",1.5\n"204,305",2.5\n7,1\n'
+    with pytest.warns(DataWarning, match="'x' stays text.* --decimal point"):
+        assert column(read(content)) == ["101,102,103", "204,305", "7"]
+    assert column(read(content, decimal="point")) == [101102103, 204305, 7]
+    assert column(read("x,n\n612 345 678,1.5\n")) == ["612 345 678"]
+
+
+@pytest.mark.parametrize("decimal", [None, "comma"])
+def test_ip_addresses_are_never_numbers(read, decimal):
+    addresses = ["192.168.100.200", "10.100.200.123", "192.168.001.010", "0"]
+    assert column(read("x;n\n" + "".join(f"{x};1,5\n" for x in addresses), decimal=decimal)) == addresses
+    assert column(read("x;n\n1.000.000.000;1,5\n", decimal="comma")) == [10**9]
+
+
+@pytest.mark.parametrize("first", ["a", 'a "bare" quote'])
+@pytest.mark.parametrize("end", ["\n", "\r\n"])
+def test_one_column_keeps_its_missing_values_and_counts_its_empty_lines(read, monkeypatch, first, end):
+    monkeypatch.setattr(regular_csv, "PIECE_BYTES", 8)
+    lines = ["x", '""', first, "bbbbbbb", "bbbbbb", "bbbbbbb", '""', "", ""]
+    assert column(read(end.join(lines))) == [None, first, *lines[3:6], None]
+    with pytest.warns(DataWarning, match="2 empty lines between its rows"):
+        assert column(read(end.join(["x", first, "", '""', " ", "b", "", ""]))) == [first, None, "b"]
 
 
 def test_dates_are_read_in_the_order_given(read):

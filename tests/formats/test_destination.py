@@ -51,6 +51,7 @@ def test_a_dataset_goes_there_and_back(anywhere, tmp_path):
     assert tables(anywhere) == tables(tmp_path / "back") == tables(portable_copy(anywhere)) == tables(SPLIT)
 
 
+@pytest.mark.filterwarnings("ignore:The files in the folders")
 def test_files_folders_and_globs_are_read_from_any_storage(anywhere, rows_of):
     for name, value in {"a/1.csv": 1, "a/2.csv": 2, "ab/3.csv": 3}.items():
         open_store(anywhere).write(name, f"x\n{value}\n".encode())

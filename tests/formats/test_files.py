@@ -1,9 +1,11 @@
 import bz2
 import datetime
+import decimal
 import gzip
 import io
 import lzma
 import zipfile
+from contextlib import nullcontext
 
 import openpyxl
 import pyarrow as pa
@@ -13,6 +15,7 @@ import pytest
 
 import greenflag
 from greenflag.errors import DataError
+from greenflag.formats import portable
 from greenflag.formats.names import find_column, similar_labels
 from greenflag.formats.notices import DataWarning
 from greenflag.formats.options import ReadOptions
@@ -168,6 +171,40 @@ def test_parquet_shards_are_widened_without_loss(tmp_path, rows_of):
 def test_a_column_that_is_only_in_folder_names_is_mentioned(tmp_path):
     with pytest.warns(DataWarning, match="'label' is only in the names of folders"):
         open_data(fill(tmp_path, {"label=a/0.csv": "x\n1\n", "label=b/0.csv": "x\n2\n"}))
+
+
+@pytest.mark.parametrize(
+    ("names", "header", "message"),
+    [
+        (["pos/a.csv", "neg/a.csv"], "text", "folders 'neg', 'pos' were joined"),
+        (["train/0/a.csv", "train/1/a.csv", "test/0/a.csv"], "text", "folders '0', '1' were joined"),
+        (["all_pos.csv", "all_neg.csv"], "text", "named for 'neg', 'pos' were joined"),
+        (["all_pos.csv", "all_neg.csv"], "label", None),
+        (["train/part-0-fade.csv", "train/part-1-beef.csv", "dev/a.csv", "valid/a.csv"], "text", None),
+    ],
+)
+def test_a_class_that_is_only_in_the_paths_is_mentioned(tmp_path, names, header, message):
+    with pytest.warns(DataWarning, match=message) if message else nullcontext():
+        open_data(fill(tmp_path, dict.fromkeys(names, f"{header}\nhi\n")))
+
+
+@pytest.mark.parametrize("pair", [("a", b"b"), ([{"a": decimal.Decimal("0.1")}], [{"a": 0.5}])])
+def test_parquet_shards_of_two_kinds_are_refused(tmp_path, pair):
+    for index, value in enumerate(pair):
+        pq.write_table(pa.table({"x": [value]}), tmp_path / f"{index}.parquet")
+    with pytest.raises(DataError, match="'x' holds both"):
+        open_data(tmp_path)
+
+
+@pytest.mark.parametrize(("first", "second"), [(True, 7), ("a", 7), ({"a": 1}, {"a": 1, "b": 2})])
+def test_a_saved_shard_is_never_bent_to_the_type_of_the_first(tmp_path, rows_of, monkeypatch, first, second):
+    monkeypatch.setattr(portable, "SHARD_BYTES", 1)
+    greenflag.convert(pa.table({"x": [first] * 2}).to_reader(1), tmp_path / "saved")
+    shard = pa.table({"x": [second]})
+    with pa.ipc.new_stream(str(max(tmp_path.glob("saved/*.arrow"))), shard.schema) as writer:
+        writer.write_table(shard)
+    with pytest.raises(DataError, match=r"differ in their types|no place for the field 'b'"):
+        rows_of(tmp_path / "saved")
 
 
 def test_near_equal_labels_get_a_warning_and_stay_as_written(read):

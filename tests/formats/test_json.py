@@ -36,6 +36,39 @@ def test_every_layout_gives_the_same_rows(read, content, name):
     assert read(content, name) == ROWS
 
 
+@pytest.mark.parametrize("orient", ["columns", "index", "split"])
+@pytest.mark.parametrize("ids", [["b", "a"], ["205", "101"]])
+def test_the_ids_of_rows_become_a_column(read, orient, ids):
+    content = pd.DataFrame(ROWS, index=ids).to_json(orient=orient)
+    assert read(content, "data.json") == [{"id": id, **row} for id, row in zip(ids, ROWS, strict=True)]
+
+
+@pytest.mark.parametrize(
+    ("document", "wanted"),
+    [
+        (
+            {"a": {"x": 1}, "b": {"x": 2, "y": 3}},
+            [{"id": "a", "x": 1, "y": None}, {"id": "b", "x": 2, "y": 3}],
+        ),
+        ({"7": {"id": 1}, "9": {"id": 2}}, [{"id_": "7", "id": 1}, {"id_": "9", "id": 2}]),
+        ({"7": {"key": 7}, "9": {"key": 9}}, [{"key": 7}, {"key": 9}]),
+        ({"0": {"0": "a", "1": "b"}, "1": {"0": 1, "1": 2}}, [{"0": "a", "1": 1}, {"0": "b", "1": 2}]),
+        ({"model": {"size": 1}, "data": {"path": "p"}}, [{"model": {"size": 1}, "data": {"path": "p"}}]),
+    ],
+)
+def test_an_object_of_objects(read, document, wanted):
+    assert read(json.dumps(document), "data.json") == wanted
+
+
+@pytest.mark.parametrize("orient", ["columns", "index"])
+def test_a_layout_that_the_values_do_not_show_is_guessed_aloud_or_refused(read, orient):
+    frame = pd.DataFrame({"n": [1, 2, 3], "z": [4, 5, 6]}, index=list("abc"))
+    with pytest.warns(DataWarning, match="'n', 'z' were read as the columns"):
+        assert read(frame.to_json(orient=orient), "data.json")[2] == {"id": "c", "n": 3, "z": 6}
+    with pytest.raises(DataError, match="does not show whether its columns are"):
+        read(frame[:2].to_json(orient=orient), "data.json")
+
+
 def test_one_line_of_lists_is_one_record(read):
     assert read('{"tokens": ["a", "b"], "tags": [0, 1]}\n', "data.jsonl") == [
         {"tokens": ["a", "b"], "tags": [0, 1]}
@@ -94,6 +127,7 @@ def test_a_broken_record_is_reported_with_its_line(read, tail, message):
     ("content", "message"),
     [
         ("[]", "no records"),
+        ('{"columns": ["a", "a"], "data": [[1, 2]]}', "several columns named 'a'"),
         ('[{"a": 1}', "ends before its array does"),
         ('{"a": [1], "b": [1, 2]}', "differ in length"),
         ('{"train": [{"a": 1}], "test": [{"a": 2}]}', "several lists of records"),

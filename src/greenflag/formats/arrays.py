@@ -15,6 +15,25 @@ _BYTES_COPIED_PER_TAKE = 50_000
 """How much can be copied in the time that one call of `take` costs."""
 
 
+def widened(schema: pa.Schema, other: pa.Schema) -> pa.Schema:
+    """A plain schema that holds the values of both. Raises ArrowException if there is none."""
+    wide = pa.unify_schemas([schema, other], promote_options="permissive")
+    for field in (*schema, *other):
+        _require_same_kind(field.name, field.type, wide.field(field.name).type)
+    return wide
+
+
+def _require_same_kind(name: str, type: pa.DataType, wide: pa.DataType) -> None:
+    """Arrow would make bytes of text, and round decimals to floats."""
+    if pa.types.is_struct(type):
+        for field in type:
+            _require_same_kind(name, field.type, wide.field(field.name).type)
+    elif is_list(type):
+        _require_same_kind(name, type.value_type, wide.value_type)
+    elif any(kind(type) and not kind(wide) for kind in (is_text, pa.types.is_decimal)):
+        raise pa.ArrowInvalid(f"column {name!r} holds both {type} and {wide}")
+
+
 def conform_batch(batch: pa.RecordBatch, schema: pa.Schema) -> pa.RecordBatch:
     """The batch with the columns, order and types of `schema`."""
     if batch.schema.equals(schema, check_metadata=True):

@@ -24,6 +24,7 @@ from greenflag.formats.threads import threaded
 from greenflag.progress import progress
 
 _BOOLEANS = pa.array(["true", "false"])
+_MARK_NAMES = {".": "point", ",": "comma"}
 _GLANCE = 200
 _BATCHES_PER_ROUND = 16
 
@@ -50,6 +51,9 @@ class _Survey:
         self.fractions: set[str] = set()
         self.plain_marks: set[str | None] = set()
         self.example = ""
+        self.amounts = False
+        self.addresses = True
+        """Whether every value that is more than digits could be an IP address."""
         self.spoiler: str | None = None
 
     def add(self, column: pa.Array, grid: Grid, first_row: int) -> None:
@@ -85,9 +89,16 @@ class _Survey:
         for mark in self.marks - self.fractions:
             if mark == plain or pc.any(_matching(numbers.fraction_pattern(mark))(values)).as_py():
                 self.fractions.add(mark)
+        if self.marks - self.fractions:
+            self._add_groups(values.filter(pc.invert(_matching(numbers.INTEGER)(values))))
         if self.marks and not self.example:
             index = pc.index(_matching(numbers.INTEGER)(values), False).as_py()
             self.example = values[index].as_py() if index >= 0 else ""
+
+    def _add_groups(self, values: pa.Array) -> None:
+        if len(values):
+            self.amounts = self.amounts or pc.any(_matching(numbers.AMOUNT)(values)).as_py()
+            self.addresses = self.addresses and _all(values, _matching(numbers.IP_ADDRESS))
 
     def _find_spoiler(
         self, cells: pa.Array, grid: Grid, first_row: int, was_numbers: bool, was_dates: bool
@@ -168,19 +179,28 @@ def _choose(
         return _Choice(pa.int64(), lambda values: values.cast(pa.int64()), trim=None in survey.plain_marks)
     if survey.date:
         return _Choice(TIMESTAMP, partial(parse_dates, order=options.date_order or ""))
+    if survey.example and survey.addresses and survey.marks == {","} and "," not in survey.fractions:
+        return _Choice(pa.string())
     default = "." if point_by_default and "." in survey.fractions else None
     for mark in (survey.sure_mark(), usual, default):
-        if mark in survey.marks & allowed:
+        if mark and mark in survey.marks & allowed:
             type = pa.float64() if mark in survey.fractions else pa.int64()
+            if mark not in survey.fractions and survey.example and not options.decimal:
+                # Only another column says that these marks group thousands.
+                if not survey.amounts:
+                    break
+                warn(
+                    f"Column {name!r} was read as whole numbers, with the marks in {excerpt(survey.example)} "
+                    f"as thousands separators, since another column has a decimal {_MARK_NAMES[mark]}. "
+                    f"If that is right, --decimal {_MARK_NAMES[mark]} says so."
+                )
             plain = survey.plain_marks <= {"", mark}
-            parse = partial(numbers.parse_numbers, mark=mark or "", type=type, plain=plain)
+            parse = partial(numbers.parse_numbers, mark=mark, type=type, plain=plain)
             return _Choice(type, parse, trim=not plain)
     if survey.spoiler:
         warn(f"Column {name!r} stays text: {survey.spoiler}. For a missing value, leave the cell empty.")
     elif survey.marks and not options.decimal and re.search("[.,]", survey.example):
-        flags = " or ".join(
-            f"--decimal {'point' if mark == '.' else 'comma'}" for mark in sorted(survey.marks)
-        )
+        flags = " or ".join(f"--decimal {_MARK_NAMES[mark]}" for mark in sorted(survey.marks))
         warn(
             f"Column {name!r} stays text: {excerpt(survey.example)} can be read in more than one way. "
             f"To read it as a number, pass {flags}."

@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 
 from greenflag.errors import DataError
 from greenflag.formats.dialect import MAX_ROW_CHARACTERS, Dialect, find_dialect, lines_of
-from greenflag.formats.grid import Grid, batched, store_grid, text_schema
+from greenflag.formats.grid import BLANK_LINE, Grid, batched, store_grid, text_schema
 from greenflag.formats.header import filled
 from greenflag.formats.notices import excerpt, warn
 from greenflag.formats.options import ReadOptions
@@ -63,6 +63,8 @@ def _careful(body: pa.Buffer, name: str, dialect: Dialect, *, backslashes: bool)
     for line, text, row in _records(body, name, dialect, backslashes):
         if len(row) == width:
             yield row
+        elif width == 1 and not filled(row):
+            yield [BLANK_LINE]
         elif len(row) >= needed and not filled(row[width:]):  # only delimiters at the end differ
             yield (row + [""] * width)[:width]
         elif filled(row):

@@ -16,11 +16,11 @@ _NOT_DATA = (DICT, INFO, STATE, "dataset_infos.json", "dataset-metadata.json")
 _VERSIONED = {
     "versions/000000000001.json": (
         "a greenflag table",
-        "use `greenflag table export`, or pass open_table(...)",
+        "use `greenflag table export`, or in Python pass open_table(...)",
     ),
     "_delta_log/": ("a Delta table", "export it to Parquet first"),
 }
-_SPLITS = {
+SPLITS = {
     **dict.fromkeys(("train", "training"), "train"),
     **dict.fromkeys(("validation", "valid", "val", "dev"), "validation"),
     **dict.fromkeys(("test", "testing", "eval", "evaluation"), "test"),
@@ -85,11 +85,11 @@ def _natural_order(name: str) -> list[str | int]:
 
 
 def _by_split(names: list[str], location: str) -> dict[str, list[str]]:
-    words = {name: set(re.findall("[a-z]+", name.lower())) & _SPLITS.keys() for name in names}
+    words = {name: set(re.findall("[a-z]+", name.lower())) & SPLITS.keys() for name in names}
     common = set.intersection(*words.values())
     splits: dict[str, list[str]] = {}
     for name in names:
-        found = {_SPLITS[word] for word in words[name] - common or words[name]}
+        found = {SPLITS[word] for word in words[name] - common or words[name]}
         splits.setdefault(found.pop() if len(found) == 1 else "", []).append(name)
     if len(splits) == 1:
         return {"": names}
@@ -99,4 +99,4 @@ def _by_split(names: list[str], location: str) -> dict[str, list[str]]:
             f"In {location}, {named} is named for a split and {splits[''][0]} is not.",
             help="put train, validation or test in every name, or give a glob for the files you mean",
         )
-    return {split: splits[split] for split in dict.fromkeys(_SPLITS.values()) if split in splits}
+    return {split: splits[split] for split in dict.fromkeys(SPLITS.values()) if split in splits}

@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import posixpath
-import re
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
@@ -13,6 +11,7 @@ import pyarrow as pa
 
 from greenflag.errors import DataError
 from greenflag.formats import locations
+from greenflag.formats.arrays import widened
 from greenflag.formats.arrow_files import TypedFile, open_arrow, open_parquet
 from greenflag.formats.cells import typed_rows
 from greenflag.formats.compression import decompressed
@@ -21,8 +20,8 @@ from greenflag.formats.discovery import DELIMITED, JSON_LINES, find_files, suffi
 from greenflag.formats.encoding import as_utf8
 from greenflag.formats.grid import Grid
 from greenflag.formats.json_files import JsonFile, json_rows
+from greenflag.formats.lost_names import warn_of_lost_names
 from greenflag.formats.names import folded, watching_labels
-from greenflag.formats.notices import warn
 from greenflag.formats.options import ReadOptions
 from greenflag.formats.rows import Rows
 from greenflag.formats.saved import is_saved_dataset, open_saved
@@ -59,7 +58,8 @@ def open_files(location: str, options: ReadOptions) -> dict[str, Rows]:
 
     rows = typed_rows(_aligned(of_kind(Grid)), options) | json_rows(of_kind(JsonFile))
     rows |= {split: _joined(opened[split]) for split in of_kind(TypedFile)}
-    _warn_of_partitions(splits, rows)
+    for split, found in splits.items():
+        warn_of_lost_names(found, list(rows[split].features))
     return watching_labels({split: rows[split] for split in splits})
 
 
@@ -80,14 +80,6 @@ def _saved_datasets(location: str, splits: dict[str, list[str]]) -> dict[str, Ro
     return {
         name: rows for name, folder in zip(names, saved, strict=True) for rows in open_saved(folder).values()
     }
-
-
-def _warn_of_partitions(splits: dict[str, list[str]], rows: dict[str, Rows]) -> None:
-    for split, files in splits.items():
-        partitions = {pair for file in files for pair in re.findall(r"(?:^|/)(\w+)=([^/]*)(?=/)", file)}
-        for column, count in Counter(column for column, _ in partitions).items():
-            if count > 1 and column not in rows[split].features:
-                warn(f"{column!r} is only in the names of folders ({column}=...), so it is not a column.")
 
 
 def _open(name: str, options: ReadOptions) -> Any:
@@ -142,7 +134,7 @@ def _joined(files: list[tuple[str, TypedFile]]) -> Rows:
     schema = parts[0].schema
     for (name, _), part in zip(files, parts, strict=True):
         try:
-            schema = pa.unify_schemas([schema, part.schema], promote_options="permissive")
+            schema = widened(schema, part.schema)
         except pa.ArrowException as error:
             raise DataError(
                 f"{name} has other types than {files[0][0]}: {error}", help="give each column one type"

@@ -5,15 +5,19 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from greenflag.errors import DataError
 from greenflag.formats.arrays import BATCH_BYTES
 from greenflag.formats.header import Cells, column_names
+from greenflag.formats.notices import warn
 from greenflag.formats.scratch import scratch
 
 MAX_COLUMNS = 20_000
+BLANK_LINE = " "
+"""The cell for an empty line in a file of one column, where null is a cell that was written as `""`."""
 _CELLS_PER_BATCH = 200_000
 
 
@@ -46,11 +50,13 @@ def store_grid(name: str, header: Cells, batches: Iterable[pa.RecordBatch], deli
     """Keep the cells on disk, less empty rows and the columns that have neither a name nor a value."""
     used = {index for index, cell in enumerate(header) if cell.strip()}
     num_rows = 0
+    one_column = len(header) == 1 and delimiter is not None
+    filled = _without_blank_lines(batches, name) if one_column else map(_without_empty_rows, batches)
 
     def write(file: pa.NativeFile) -> None:
         nonlocal num_rows
         with pa.ipc.new_stream(file, text_schema(len(header), name)) as writer:
-            for batch in map(_without_empty_rows, batches):
+            for batch in filled:
                 unnamed = set(range(len(header))) - used
                 used.update(
                     index for index in unnamed if pc.any(pc.invert(_blank(batch.column(index)))).as_py()
@@ -88,6 +94,24 @@ def batched(rows: Iterable[Sequence[str]], schema: pa.Schema) -> Iterator[pa.Rec
 
 def _blank(column: pa.Array) -> pa.Array:
     return pc.utf8_is_space(column).fill_null(True)
+
+
+def _without_blank_lines(batches: Iterable[pa.RecordBatch], name: str) -> Iterator[pa.RecordBatch]:
+    """With one column, an empty line may be spacing or a missing value, so those between rows are counted."""
+    position = kept = first = last = 0
+    for batch in batches:
+        rows = np.flatnonzero(~np.asarray(pc.utf8_is_space(batch.column(0)).fill_null(False)))
+        if len(rows):
+            first, last = first if kept else position + rows[0], position + rows[-1] + 1
+        position, kept = position + batch.num_rows, kept + len(rows)
+        yield batch if len(rows) == batch.num_rows else batch.take(rows)
+    if between := last - first - kept:
+        lines = (
+            "1 empty line between its rows was"
+            if between == 1
+            else f"{between:,} empty lines between its rows were"
+        )
+        warn(f'{name} has one column, and {lines} left out. To keep a missing value, write "" on its line.')
 
 
 def _without_empty_rows(batch: pa.RecordBatch) -> pa.RecordBatch:

@@ -129,7 +129,8 @@ def _better_header_below(rows: Sequence[Cells], index: int) -> bool:
     for later in range(index + 1, min(index + 6, len(rows))):
         row = rows[later]
         if filled(row) >= filled(rows[index]) and _could_be_header(row):
-            after_gap = not filled(rows[later - 1])
+            # A lone "" is how programs write a missing value in a file of one column.
+            after_gap = not filled(rows[later - 1]) and list(rows[later - 1]) != [""]
             heads_numbers = _heads_numbers(rows, later) and not _heads_numbers(rows, index, above=later)
             if _usual_names(row) > 1 or (after_gap and (_usual_names(row) or heads_numbers)):
                 return True

@@ -12,7 +12,8 @@ from typing import Any
 import pyarrow as pa
 
 from greenflag.errors import DataError
-from greenflag.formats.notices import excerpt, warn
+from greenflag.formats.json_layouts import records_in
+from greenflag.formats.notices import excerpt
 
 MAX_VALUE_CHARACTERS = 1 << 29
 _CHUNK_BYTES = 1 << 20
@@ -138,46 +139,6 @@ def _values(scanner: _Scanner, lines: bool, quiet: bool) -> Iterator[tuple[int, 
             line, size, value = scanner.value()
             scanner.accept(",")
             whole_file = first and not lines and not scanner.peek() and isinstance(value, dict)
-            records = _unwrapped(value, scanner.name, quiet) if whole_file else [value]
+            records = records_in(value, scanner.name, quiet) if whole_file else [value]
             yield from ((line, size // len(records), record) for record in records)
         first = False
-
-
-def _unwrapped(document: dict[str, Any], name: str, quiet: bool) -> list[Any]:
-    """The records in a file that is a single object."""
-    values = list(document.values())
-    columns, data = document.get("columns"), document.get("data")
-    if isinstance(columns, list) and isinstance(data, list) and all(isinstance(row, list) for row in data):
-        if any(len(row) != len(columns) for row in data):
-            raise DataError(
-                f"{name} has rows that do not match its columns.", help="give one value per column"
-            )
-        return [dict(zip(map(str, columns), row, strict=True)) for row in data]
-    tables = [
-        key
-        for key, value in document.items()
-        if isinstance(value, list) and value and isinstance(value[0], dict)
-    ]
-    lengths = {len(value) if isinstance(value, list) else None for value in values}
-    if len(lengths) == 1 and None not in lengths and len(tables) < len(values):
-        return [dict(zip(document, row, strict=True)) for row in zip(*values, strict=True)]
-    if len(tables) > 1:
-        raise DataError(
-            f"{name} holds several lists of records: {', '.join(map(repr, tables))}.",
-            help="save each as its own file, such as train.json and test.json, and name their folder",
-        )
-    if tables:
-        if len(document) > 1 and not quiet:
-            warn(f"{name}: the records under {tables[0]!r} were read, and its other keys were left out.")
-        return list(document[tables[0]])
-    if values and all(isinstance(value, dict) for value in values):
-        if all(map(str.isdigit, document)):  # by row, then by column
-            return values
-        if all(value.keys() == values[0].keys() for value in values) and all(map(str.isdigit, values[0])):
-            return [{column: cells[row] for column, cells in document.items()} for row in values[0]]
-    if None not in lengths and len(lengths) > 1:
-        counts = ", ".join(f"{key!r} has {len(value)}" for key, value in document.items())
-        raise DataError(
-            f"The columns of {name} differ in length: {counts}.", help="give each one value per row"
-        )
-    return [document]

@@ -44,6 +44,10 @@ def find_column(name: str, columns: Sequence[str]) -> str:
     )
 
 
+def suggests_labels(column: str) -> bool:
+    return any(word in folded(column) for word in _LABEL_WORDS)
+
+
 def similar_labels(labels: Iterable[object]) -> list[list[str]]:
     """Groups of labels that differ only by case or spaces, in order of first appearance."""
     groups: dict[str, list[str]] = {}
@@ -81,7 +85,7 @@ def watching_labels(splits: dict[str, Rows]) -> dict[str, Rows]:
     def report() -> None:
         for name, labels in seen.items():
             repeats = 2 * len(set(map(folded, labels))) <= counts[name]
-            if name not in free_text and (repeats or any(word in folded(name) for word in _LABEL_WORDS)):
+            if name not in free_text and (repeats or suggests_labels(name)):
                 warn_of_similar_labels(name, labels)
 
     def watch(split: str, rows: Rows) -> Rows:

@@ -12,6 +12,11 @@ INTEGER = "^(0|-?[1-9][0-9]{0,18})$"
 EXACT_DIGITS = 15
 
 _SPACES = " '\u00a0\u202f\u2009\u2019"
+_OCTET = "(25[0-5]|2[0-4][0-9]|[01]?[0-9]?[0-9])"
+# One that ends in 000, as 1.000.000.000 does, is an amount.
+IP_ADDRESS = rf"^({_OCTET}\.){{3}}(25[0-5]|2[0-4][0-9]|1[0-9][0-9]|0[1-9][0-9]|00[1-9])$"
+# A short first group or a later one that starts with 0, which a list of ids such as 101,102 would not have.
+AMOUNT = f"^[-\u2212]?[0-9]{{1,2}}[{_SPACES}.,]|[{_SPACES}.,]0"
 _EXPONENT = "(-[0-9]{1,3}|\\+?([0-2]?[0-9]{1,2}|30[0-7]))"
 
 

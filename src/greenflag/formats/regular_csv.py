@@ -9,8 +9,10 @@ from collections.abc import Iterator
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.csv
 
+from greenflag.formats.grid import BLANK_LINE
 from greenflag.formats.threads import threaded
 from greenflag.progress import progress
 
@@ -25,12 +27,23 @@ class Irregular(Exception):
 def read_regular(
     body: pa.Buffer, name: str, schema: pa.Schema, delimiter: str, *, quoted: bool
 ) -> Iterator[pa.RecordBatch]:
-    """All cells as text, with null for an empty one. Unless `quoted`, a quote is ordinary text."""
+    """All cells as text, with null for an empty one. Unless `quoted`, a quote is ordinary text.
+
+    In a file of one column, an empty line gives `BLANK_LINE`, and only `""` gives null.
+    """
+    wide = len(schema) > 1
     parse = pyarrow.csv.ParseOptions(
-        delimiter=delimiter, quote_char='"' if quoted else False, newlines_in_values=quoted
+        delimiter=delimiter,
+        quote_char='"' if quoted else False,
+        newlines_in_values=quoted,
+        ignore_empty_lines=wide,
     )
     convert = pyarrow.csv.ConvertOptions(
-        column_types=schema, null_values=[""], strings_can_be_null=True, check_utf8=False
+        column_types=schema,
+        null_values=[""],
+        strings_can_be_null=True,
+        quoted_strings_can_be_null=wide,
+        check_utf8=False,
     )
 
     def read(piece: pa.Buffer) -> tuple[int, pa.Table]:
@@ -44,8 +57,16 @@ def read_regular(
 
     with progress(f"Reading {name}", body.size, "bytes") as advance:
         for size, table in threaded(read, _pieces(body, quoted)):
-            yield from table.to_batches()
+            yield from table.to_batches() if wide else map(_with_blank_lines, table.to_batches())
             advance(size)
+
+
+def _with_blank_lines(batch: pa.RecordBatch) -> pa.RecordBatch:
+    cells = batch.column(0)
+    cells = cells.fill_null(BLANK_LINE) if cells.null_count else cells
+    if pc.any(empty := pc.equal(pc.binary_length(cells), 0)).as_py():
+        cells = pc.if_else(empty, None, cells)
+    return pa.RecordBatch.from_arrays([cells], schema=batch.schema)
 
 
 def each_line_closes_its_quotes(body: pa.Buffer, delimiter: str) -> bool:
@@ -73,6 +94,7 @@ def _pieces(body: pa.Buffer, quoted: bool) -> Iterator[pa.Buffer]:
             if len(data) - start > 32 * PIECE_BYTES:
                 raise Irregular
             break
+        size += data[start + size - 1 : start + size + 1].tobytes() == b"\r\n"
         yield body[start : start + size]
         start += size
     if start < len(data):

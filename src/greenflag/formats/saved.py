@@ -13,8 +13,9 @@ import pyarrow as pa
 
 from greenflag.errors import DataError
 from greenflag.formats import locations
+from greenflag.formats.arrays import widened
 from greenflag.formats.arrow_files import TypedFile, open_arrow
-from greenflag.formats.features import schema_of
+from greenflag.formats.features import describe, schema_of
 from greenflag.formats.locations import Location, child
 from greenflag.formats.rows import Rows, SavedFormat
 
@@ -130,7 +131,16 @@ def _open_split(folder: str) -> Rows:
 
 def _schema(folder: str, files: list[TypedFile], features: dict[str, Any] | None) -> pa.Schema:
     if files:
-        return next((file.schema for file in files if file.num_rows), files[0].schema)
+        first, *others = [file.schema for file in files if file.num_rows] or [files[0].schema]
+        try:
+            for other in others:
+                if not other.equals(first):
+                    widened(describe(first, features)[0], describe(other, features)[0])
+        except pa.ArrowException as error:
+            raise DataError(
+                f"The files of {folder} differ in their types: {error}", help=_SAVE_AGAIN
+            ) from None
+        return first
     try:
         return schema_of(features or {})
     except (LookupError, TypeError, ValueError, AttributeError, RecursionError) as error:
