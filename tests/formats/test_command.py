@@ -24,7 +24,7 @@ def test_convert_says_which_column_needs_a_newer_reader(tmp_path):
 def test_the_readers_and_the_writer_work_on_the_oldest_supported_releases(tmp_path):
     files = [
         Path(__file__).with_name(f"test_{name}.py")
-        for name in ("saved", "delimited", "json", "files", "memory")
+        for name in ("saved", "delimited", "json", "files", "memory", "python_values")
     ]
     command = [
         program("floor"),

@@ -13,7 +13,7 @@ import pytest
 from greenflag import VersionExpired, create_table, open_table
 from greenflag.cli import main
 from greenflag.storage.store import open_store
-from greenflag.tables.exports import cached_export
+from greenflag.tables.exports import cached_export, export
 from greenflag.tables.locate import find_splits
 from support import ASSETS
 
@@ -35,7 +35,9 @@ def run(monkeypatch, capsys):
 def test_a_table_from_import_to_clean(run, anywhere, tmp_path):
     (source := tmp_path / "in.csv").write_text("text;zip;price\nfine;01234;1,5\n[red]\x1b[0m;99999;2,5\n")
     assert "2 rows, 3 columns" in run("import", source, anywhere)
-    assert "already a table" in run("import", source, anywhere, code=2)
+    refusal = run("import", source, anywhere, code=2)
+    assert "already a table" in refusal
+    assert "exist_ok" not in refusal
     open_table(anywhere).update([0], {"text": ["better"]}).delete([1])
     assert run("tag", f"{anywhere}@1", "raw") == "Tagged version 1 as raw.\n"
     shown = run("show", f"{anywhere}@raw")
@@ -81,6 +83,19 @@ def test_clean_goes_by_when_a_version_was_superseded_and_spares_young_and_foreig
     run("clean", table.location, "--older-than", "1h")
     assert [commit.version for commit in third.history()] == [2, 3]
     assert [path.exists() for path in (young, old, foreign)] == [True, False, True]
+
+
+def test_empty_rows_come_back_from_csv_or_are_mentioned(run, tmp_path):
+    for name, values in {"text": ["a", None, "b"], "number": [None, 1, None]}.items():
+        run("export", create_table(tmp_path / name, {"x": values}).location, tmp_path / f"{name}.csv")
+        assert (
+            create_table(tmp_path / f"{name}2", tmp_path / f"{name}.csv").to_arrow()["x"].to_pylist()
+            == values
+        )
+    with pytest.warns(UserWarning, match=r"nothing in any cell \(2 here\)"):
+        export(
+            create_table(tmp_path / "wide", {"x": ["a", "", None], "y": [None] * 3}), tmp_path / "wide.csv"
+        )
 
 
 def test_splits_become_tables_and_export_together(run, tmp_path):

@@ -53,6 +53,22 @@ def test_an_interrupted_computation_keeps_its_finished_batches(table, revision):
     assert run(table.latest(), revision=revision)[1] == [["d"]]
 
 
+def test_a_batch_of_another_type_says_that_earlier_ones_are_kept(table):
+    numbers = iter([1, 2.5])
+    with pytest.raises(GreenflagError, match=r"(?s)committed before it are kept.*new revision") as raised:
+        table.compute(lambda batch: {"x": [next(numbers)]}, ["text"], ["x"], batch_size=1)
+    assert "Nothing was committed" not in str(raised.value)
+    assert table.latest().to_arrow()["x"].to_pylist() == [1, None, None, None]
+    table = table.latest().compute(lambda batch: {"x": [2.5] * 4}, ["text"], ["x"], revision=2)
+    assert table.to_arrow()["x"].to_pylist() == [2.5] * 4
+
+
+def test_a_fraction_in_a_mask_is_kept(table):
+    masks = [[1], [1], [1], [0.5]]
+    table = table.compute(lambda batch: {"attention_mask": masks}, "text", "attention_mask")
+    assert table.to_arrow()["attention_mask"].to_pylist() == masks
+
+
 def test_results_are_visible_before_the_computation_ends(table):
     seen = []
     table.compute(lambda b: seen.append(table.latest().version) or {"x": [1]}, ["text"], ["x"], batch_size=1)

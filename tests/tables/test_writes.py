@@ -13,6 +13,7 @@ from greenflag.tables.locate import find_splits, find_table
 
 DATA = {"text": ["a", None], "n": [1, 2]}
 LABEL = datasets.ClassLabel(names=["no", "yes"])
+PICTURE = {"a": datasets.Value("string"), "image": datasets.Image()}
 
 
 @pytest.mark.parametrize(
@@ -47,6 +48,15 @@ def test_an_empty_table_takes_its_types_from_the_first_values(tmp_path):
         (lambda t: t.add_column("x", "abcd"), "single value"),
         (lambda t: t.add_column("x", set("abcd")), "no order"),
         (lambda t: t.add_column("x", [1, "a", 2, 3]), "no single type"),
+        (lambda t: t.add_column("x", [{"a": "s", "b": 1}] * 4, feature=PICTURE), "no field 'b'"),
+        (lambda t: t.add_column("x", [{"a": 7}] * 4, feature=PICTURE), "7 is int64"),
+        (
+            lambda t: t.add_column("x", [{"fr": "a"}] * 4, feature=datasets.Translation(["de"])),
+            "no field 'fr'",
+        ),
+        (lambda t: t.update([0], {"label": [2**63]}), "outside the range of int64"),
+        (lambda t: t.update({0, 2}, {"label": [1, 2]}), "no order"),
+        (lambda t: t.append(["a"]), "must be dicts"),
         (lambda t: t.add_column("", [1] * 4), "column's name"),
         (lambda t: t.add_column("x", [1] * 4, feature="big"), "not a column type"),
         (lambda t: t.add_column("x", [0, 1, 2, 0], feature=LABEL), "label 2"),
@@ -92,6 +102,9 @@ def test_a_wrong_write_is_explained_and_leaves_nothing(table, tmp_path, write, w
         (LABEL, ["yes", None], [1, None]),
         (pa.float32(), [1, None], [1.0, None]),
         (pa.int8(), pd.Series([1, None]), [1, None]),
+        (pa.int8(), [1, np.nan], [1, None]),
+        (pa.string(), [np.nan, np.nan], [None, None]),
+        (LABEL, ["yes", pd.NA], [1, None]),
         (pa.uint64(), [2**64 - 1, 0], [2**64 - 1, 0]),
         (pa.list_(pa.float32(), 2), [None, np.array([1.0, 2.0])], [None, [1.0, 2.0]]),
         (pa.list_(pa.int16(), 2), np.eye(2, dtype=int), [[1, 0], [0, 1]]),
@@ -149,6 +162,13 @@ def test_replace_may_change_the_type_and_keeps_the_place(table):
 
 def test_a_write_of_nothing_makes_no_version(table):
     assert table.append({"text": []}) == table.delete([]) == table.update([], {"text": []}) == table
+    assert table.append([]) == table
+
+
+def test_an_update_to_the_same_value_counts_as_a_write(table):
+    assert table.update([0], {"label": [0]}).version == 2
+    with pytest.raises(Conflict):
+        table.update([0], {"label": [1]})
 
 
 def test_versions_and_tags_are_found_by_every_spelling(anywhere):

@@ -15,6 +15,7 @@ from greenflag.errors import DataError
 from greenflag.formats.arrays import bounded, conform
 from greenflag.formats.media import embedding_files
 from greenflag.formats.notices import warn
+from greenflag.formats.python_values import array_of, unstorable
 from greenflag.formats.rows import Rows, SavedFormat
 
 _PANDAS_TEXT = ("large_string", "dictionary<values=large_string")
@@ -62,7 +63,9 @@ def _rows(source: Any) -> Rows:
         return _from_columns([(name, frame.iloc[:, index]) for index, name in enumerate(frame.columns)])
     if isinstance(source, Mapping):
         return _from_columns(list(source.items()))
-    if isinstance(source, list) and source and all(isinstance(row, Mapping) for row in source):
+    if isinstance(source, list):
+        if not all(isinstance(row, Mapping) for row in source):
+            raise DataError("The rows in a list must be dicts.", help='write each as {"column": value, ...}')
         names = dict.fromkeys(name for row in source for name in row)
         return _from_columns([(name, [row.get(name) for row in source]) for name in names])
     if hasattr(source, "to_dataset") and hasattr(source, "features"):  # a greenflag Table
@@ -110,21 +113,32 @@ def _column(name: str, values: Any) -> pa.Array | pa.ChunkedArray:
         values = values.detach().cpu().numpy()
     try:
         if isinstance(values, np.ndarray) and values.ndim > 1:
-            array = pa.array(values.ravel())
+            array = _flat(name, np.ravel(values))
             for axis in range(values.ndim - 1, 0, -1):
                 offsets = np.arange(np.prod(values.shape[:axis]) + 1) * values.shape[axis]
                 array = pa.LargeListArray.from_arrays(offsets, array)
             return array
-        array = pa.array(values)
+        array = _flat(name, values)
     except (pa.ArrowException, OverflowError, TypeError, ValueError) as error:
-        raise DataError(
-            f"Column {name!r} has no single type: {error}", help="make its values all text or all numbers"
-        ) from error
-    if _is(values, "pandas", "Series") and str(array.type).startswith(_PANDAS_TEXT):
+        raise unstorable(name, error) from error
+    if _from_pandas(values) and str(array.type).startswith(_PANDAS_TEXT):
         # A frame should give the same features in every release of pandas.
         batches = bounded(pa.table({name: array}).to_batches())
         return pa.chunked_array([conform(batch.column(0), pa.string()) for batch in batches], pa.string())
     return array
+
+
+def _flat(name: str, values: Any) -> pa.Array | pa.ChunkedArray:
+    dtype = getattr(values, "dtype", None)
+    if dtype is None:
+        return array_of(name, values if isinstance(values, list) else list(values))
+    if isinstance(dtype, np.dtype) and dtype.kind == "O":
+        return array_of(name, values.tolist(), from_pandas=_from_pandas(values))
+    return pa.array(values)
+
+
+def _from_pandas(values: Any) -> bool:
+    return any(_is(values, "pandas", name) for name in ("Series", "Index", "Categorical"))
 
 
 def _from_dataset(dataset: Any) -> Rows:

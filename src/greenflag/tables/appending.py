@@ -105,7 +105,7 @@ def _exists(store: Store) -> TableExists:
 
 
 def _rows(data: Any, features: Mapping[str, Any]) -> Rows:
-    if isinstance(data, list) and data and all(isinstance(row, Mapping) for row in data):
+    if isinstance(data, list) and all(isinstance(row, Mapping) for row in data):
         data = {name: [row.get(name) for row in data] for name in dict.fromkeys(n for r in data for n in r)}
     if isinstance(data, Mapping) and not any(hasattr(part, "column_names") for part in data.values()):
         return _from_columns(data, features)
@@ -120,6 +120,8 @@ def _rows(data: Any, features: Mapping[str, Any]) -> Rows:
 
 def _from_columns(data: Mapping[Any, Any], features: Mapping[str, Any]) -> Rows:
     columns = {str(name): column_of(str(name), values, features.get(name)) for name, values in data.items()}
+    if len(columns) < len(data):
+        raise TableError(f"Two columns have the same name as text: {list(data)!r:.200}.", help="rename one")
     if len({len(values) for values, _ in columns.values()}) > 1:
         lengths = ", ".join(f"{name!r} has {len(values):,}" for name, (values, _) in columns.items())
         raise TableError(f"The columns differ in length: {lengths}.", help="give each one value per row")

@@ -108,7 +108,11 @@ def _unless_superseded(head: Snapshot) -> Iterator[None]:
 def _applied(apply: Apply, draft: Draft) -> Change | None:
     restored = draft.head.manifest.last_restore
     if restored > draft.base.version:
-        raise Conflict("Another writer restored an earlier version", version=restored)
+        raise Conflict(
+            "Another writer restored an earlier version",
+            version=restored,
+            help="see what changed with `greenflag table log`, and try again on the newest version",
+        )
     with _unless_superseded(draft.head):
         return apply(draft)
 

@@ -15,12 +15,13 @@ from typing import TYPE_CHECKING, Any
 import pyarrow as pa
 from msgspec.structs import replace
 
+from greenflag.errors import DataError
 from greenflag.formats.features import describe
 from greenflag.formats.notices import warn
 from greenflag.progress import Advance, progress
 from greenflag.tables.commit import commit, content_of
 from greenflag.tables.draft import Draft
-from greenflag.tables.errors import Conflict, TableError
+from greenflag.tables.errors import Conflict, TableError, UnfitValues
 from greenflag.tables.filling import Fill, count_repeated, lay_over, target_of
 from greenflag.tables.fitting import unsliced
 from greenflag.tables.manifest import Change, Column, Recipe
@@ -156,7 +157,9 @@ class Computation:
         due = began + first_commit_after
         try:
             for part, batch in self._batches(rows):
-                done.append(self._result(part, fn(batch)))
+                returned = fn(batch)
+                with _one_of_many_commits():
+                    done.append(self._result(part, returned))
                 size += sum(values.nbytes for values, _ in done[-1].columns.values())
                 advance(len(part))
                 if time.monotonic() >= due or size >= PIECE_BYTES:
@@ -207,7 +210,7 @@ class Computation:
     def _commit(self, results: list[_Result]) -> Snapshot:
         base = self.table._snapshot
         rows = RowSet.joined(result.rows for result in results)
-        with Staging(base.store) as staging:
+        with _one_of_many_commits(), Staging(base.store) as staging:
             fills = [self._fill(staging, name, rows, results) for name in self.stale]
 
             def apply(draft: Draft) -> Change:
@@ -264,11 +267,30 @@ class _Result:
     columns: dict[str, tuple[pa.ChunkedArray, Any]]
 
 
+@contextlib.contextmanager
+def _one_of_many_commits() -> Iterator[None]:
+    """A write's error says that nothing was committed, which holds only for the batches at hand."""
+    try:
+        yield
+    except DataError as error:
+        kept = "This batch was not committed, and any that were committed before it are kept."
+        error.message = error.message.replace("Nothing was committed.", kept)
+        error.args = (error.message,)
+        if isinstance(error, UnfitValues):
+            error.help = (
+                "a column's first values settle its type: have fn return one type throughout (1.0 for 1), "
+                "then compute on latest(), with a new revision if the type is to change"
+            )
+        raise
+
+
 def _narrowed(name: str, values: Any) -> Any:
     first = values[0] if name in _TOKEN_TYPES and isinstance(values, list) and values else None
     if isinstance(first, list) and first and all(type(item) is int for item in first):
         with contextlib.suppress(pa.ArrowException, OverflowError, TypeError):
-            return pa.array(values, pa.list_(_TOKEN_TYPES[name]))
+            # Attention may be weighted, and Arrow would cut the fraction off. A sum shows one quickly.
+            if name != "attention_mask" or type(sum(map(sum, filter(None, values)))) is int:
+                return pa.array(values, pa.list_(_TOKEN_TYPES[name]))
     return values
 
 

@@ -19,6 +19,10 @@ class TableNotFound(TableError):
     """There is no such table, version or tag."""
 
 
+class UnfitValues(TableError):
+    """New values cannot be cast to their column's type."""
+
+
 class VersionExpired(TableError):
     """`clean` removed the version."""
 

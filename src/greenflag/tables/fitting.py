@@ -29,6 +29,8 @@ class Misfit(Exception):
 
 def fit(array: pa.Array, type: pa.DataType, given: Any, feature: Any) -> pa.Array:
     kind = kind_of(feature)
+    if pa.types.is_floating(array.type) and not pa.types.is_floating(type):
+        array = _nan_as_null(array)
     if array.null_count == len(array):
         return pa.nulls(len(array), type)
     if kind == "ClassLabel":
@@ -51,6 +53,11 @@ def fit(array: pa.Array, type: pa.DataType, given: Any, feature: Any) -> pa.Arra
 def unsliced(values: pa.Array | pa.ChunkedArray) -> pa.Array:
     """A copy from which rows can be picked: Arrow misreads slices of nested fixed-size lists there."""
     return pa.concat_arrays(getattr(values, "chunks", [values]))
+
+
+def _nan_as_null(array: pa.Array) -> pa.Array:
+    """Where a column cannot hold NaN, it means what it does in a DataFrame."""
+    return pa.array(array.to_numpy(zero_copy_only=False), from_pandas=True)
 
 
 def _floats(array: pa.Array, type: pa.DataType) -> pa.Array:

@@ -6,7 +6,7 @@ from greenflag.formats.options import ReadOptions
 from greenflag.formats.source import open_data
 from greenflag.storage.store import Location, open_store
 from greenflag.tables.appending import require_room
-from greenflag.tables.errors import TableError
+from greenflag.tables.errors import TableError, TableExists
 from greenflag.tables.exports import rows_of
 from greenflag.tables.locate import find_table, holds_table
 from greenflag.tables.table import Table, create_table
@@ -14,6 +14,15 @@ from greenflag.tables.table import Table, create_table
 
 def import_data(source: Location, location: Location, options: ReadOptions | None = None) -> list[Table]:
     """One table, or one under `location` for each split."""
+    try:
+        return _import(source, location, options)
+    except TableExists as error:
+        raise TableExists(
+            error.message, help="choose another location, or remove that table to import it anew"
+        ) from None
+
+
+def _import(source: Location, location: Location, options: ReadOptions | None) -> list[Table]:
     store = open_store(location)
     if holds_table(store):
         require_room(store)

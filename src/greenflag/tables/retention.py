@@ -103,7 +103,11 @@ def restore(old: Snapshot) -> Snapshot:
     def apply(draft: Draft) -> Change:
         head = draft.head.manifest
         if head.last_change > base.version:
-            raise Conflict("Another writer changed the table during the restore,", version=head.last_change)
+            raise Conflict(
+                "Another writer changed the table during the restore,",
+                version=head.last_change,
+                help="see what changed with `greenflag table log`, and restore again",
+            )
         # Ids are never reused, so the rows that came later count as deleted.
         deleted = old.deleted | RowSet.span(old.manifest.next_row, head.next_row)
         draft.columns = list(old.manifest.columns)

@@ -53,7 +53,7 @@ class Snapshot:
         if head is None or head.manifest.table_id != self.manifest.table_id:
             raise TableNotFound(
                 f"The table at {self.store.url} was deleted or replaced after it was opened.",
-                help="open it again with greenflag.open_table",
+                help="open it again",
             )
         return head
 

@@ -34,6 +34,23 @@ def write_jsonl(file: BinaryIO, batches: Iterable[pa.RecordBatch]) -> None:
         file.write(_json.encode_lines(batch.to_pylist()))
 
 
+def _count_blank_rows(columns: list[pa.Array]) -> int:
+    import pyarrow.compute as pc
+
+    if len(columns) == 1:
+        return int(pc.sum(pc.utf8_is_space(columns[0])).as_py() or 0) if is_text(columns[0].type) else 0
+    blank = pa.scalar(True)
+    for column in sorted(columns, key=lambda column: column.nbytes):
+        empty = (
+            pc.equal(pc.utf8_trim_whitespace(column), "").fill_null(True)
+            if is_text(column.type)
+            else column.is_null()
+        )
+        if not pc.any(blank := pc.and_(blank, empty)).as_py():
+            return 0
+    return int(pc.sum(blank).as_py())
+
+
 def write_csv(
     file: BinaryIO, schema: pa.Schema, batches: Iterable[pa.RecordBatch], *, escape_formulas: bool
 ) -> None:
@@ -62,9 +79,19 @@ def write_csv(
 
     names = guarded("the header", pa.array(schema.names)).to_pylist()
     csv.write_csv(pa.Table.from_arrays([pa.array([], pa.string())] * len(names), names), file)
+    blank = 0
     for batch in batches:
         columns = list(map(cells, schema.names, batch.columns))
+        if len(columns) == 1 and columns[0].null_count:
+            # A lone null would be an empty line, which readers pass over.
+            columns = [columns[0].cast(pa.string()).fill_null("")]
+        blank += _count_blank_rows(columns)
         csv.write_csv(pa.Table.from_arrays(columns, names), file, csv.WriteOptions(include_header=False))
+    if blank:
+        warn(
+            f"Rows with nothing in any cell ({blank:,} here) are left out when greenflag reads a CSV file. "
+            "Parquet and JSON Lines keep them."
+        )
     if formulas:
         places = ", ".join(f"{count:,} in {where}" for where, count in formulas.items())
         outcome = (

@@ -12,13 +12,13 @@ import pyarrow as pa
 from greenflag.errors import DataError
 from greenflag.formats.features import describe, kind_of
 from greenflag.formats.memory import open_object
-from greenflag.tables.errors import TableError
+from greenflag.tables.errors import TableError, UnfitValues
 from greenflag.tables.fitting import Misfit, fit
 from greenflag.tables.rowset import Ints
 from greenflag.tables.snapshot import field_of
-from greenflag.tables.untyped import UNTYPED, settled
+from greenflag.tables.untyped import UNTYPED, field_feature, item_feature, settled
 
-_STORED_AS_GIVEN = {"Value", "Sequence", "ClassLabel", "Array2D", "Array3D", "Array4D", "Array5D"}
+_STORED_AS_GIVEN = {"Value", "Sequence", "ClassLabel", "Translation", *(f"Array{n}D" for n in range(2, 6))}
 
 
 def column_of(name: str, values: Any, feature: Any = None) -> tuple[pa.ChunkedArray, Any]:
@@ -31,7 +31,7 @@ def column_of(name: str, values: Any, feature: Any = None) -> tuple[pa.ChunkedAr
     values = values if typed or isinstance(values, list) else list(values)
     source: Any = {name: values}
     if not isinstance(values, pa.Array | pa.ChunkedArray) and _needs_encoding(values, feature):
-        source = _encoded(name, values, feature)
+        source = _encoded(name, list(values), feature)
     try:
         rows = open_object(source)[""]
     except DataError as error:
@@ -57,7 +57,7 @@ def fitted(name: str, values: Any, given: Any, feature: Any) -> pa.ChunkedArray:
     try:
         chunks = [fit(chunk, type, given, feature) for chunk in getattr(values, "chunks", [values])]
     except (Misfit, pa.ArrowException) as error:
-        raise TableError(
+        raise UnfitValues(
             f"Column {name!r} holds {type_name(feature)}, and the new values do not fit: {error}. "
             "Nothing was committed.",
             help="convert the values, or change the column's type with add_column(..., replace=True)",
@@ -102,6 +102,10 @@ def type_name(feature: Any) -> str:
 
 def positions_of(rows: Any, num_rows: int, *, repeats: bool = False) -> Ints:
     """Row numbers as the caller ordered them."""
+    if isinstance(rows, set | frozenset) and len(rows) > 1 and not repeats:
+        raise TableError(
+            "`rows` is a set, which has no order to pair with the values.", help="give a list of the rows"
+        )
     if isinstance(rows, slice):
         rows = range(num_rows)[rows]
     try:
@@ -157,12 +161,26 @@ def _encoded(name: str, values: Any, feature: Any) -> Any:
     """Images, audio and the like are encoded by `datasets`, which owns their layout."""
     from datasets import Dataset, Features
 
+    # It would also drop the fields beside them that it does not know, and turn 7 into "7".
+    if feature not in (None, UNTYPED):
+        rest, given = column_of(name, [_without_encoded(value, feature) for value in values])
+        fitted(name, rest, given, settled(feature, given))
     features = None if feature in (None, UNTYPED) else Features.from_dict({name: feature})
     try:
-        return Dataset.from_dict({name: list(values)}, features=features)
+        return Dataset.from_dict({name: values}, features=features)
     except (pa.ArrowException, TypeError, ValueError, AttributeError, LookupError, OSError) as error:
         kind = type_name(feature) if features else "images"
         raise TableError(f"The values of column {name!r} cannot be stored as {kind}: {error}") from error
+
+
+def _without_encoded(value: Any, feature: Any) -> Any:
+    if is_plain(feature):
+        return _plain(value, None)
+    if (item := item_feature(feature)) is not None and isinstance(value, list | tuple):
+        return [_without_encoded(inner, item) for inner in value]
+    if kind_of(feature) is None and isinstance(value, Mapping):
+        return {key: _without_encoded(inner, field_feature(feature, key)) for key, inner in value.items()}
+    return None
 
 
 def _plain(values: Any, feature: Any) -> Any:
@@ -173,7 +191,9 @@ def _plain(values: Any, feature: Any) -> Any:
             return {key: unwrap(item) for key, item in value.items()}
         if isinstance(value, list | tuple):
             return [unwrap(item) for item in value]
-        return value.tolist() if hasattr(value, "tolist") else value
+        # NumPy's times would become bare counts of nanoseconds.
+        is_time = getattr(getattr(value, "dtype", None), "kind", "") in ("m", "M")
+        return value.tolist() if hasattr(value, "tolist") and not is_time else value
 
     plain = unwrap(values)
     if feature == {"dtype": "uint64", "_type": "Value"} and all(type(v) is int or v is None for v in plain):
