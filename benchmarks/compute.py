@@ -31,7 +31,7 @@ from greenflag.tables import snapshot
 from greenflag.tables.commit import commit
 from greenflag.tables.manifest import Blob, Change, Piece, Rows
 from greenflag.tables.spans import PIECE_BYTES
-from greenflag.tables.staging import Staging
+from greenflag.tables.staging import Staged, Staging
 
 ROOT = Path(__file__).resolve().parent.parent
 CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
@@ -206,7 +206,7 @@ def billion_rows(location):
                 Piece(Rows(at, at + step, step), Blob(f"{at:032x}.arrow", 0, PIECE_BYTES, "0" * 16))
                 for at in starts
             ]
-            draft.write(column, column.feature, pieces)
+            draft.write(column, Staged(column.feature, pieces))
         return Change("append", rows=BILLION - 1)
 
     with Staging(base.store) as staging:
