@@ -47,7 +47,7 @@ def test_a_channel_behind_a_test_for_it_is_optional(tmp_path, test, expected):
 @pytest.mark.parametrize(
     ("test", "on"),
     [
-        ("'google.colab' in sys.modules", "kaggle"),
+        ("'google.colab' in sys.modules", NEW),
         ("'google.colab' in str(get_ipython())", "kaggle"),
         ("'COLAB_GPU' in os.environ", NEW),
     ],
@@ -55,6 +55,12 @@ def test_a_channel_behind_a_test_for_it_is_optional(tmp_path, test, expected):
 def test_a_login_that_is_only_for_colab_is_not_reached(tmp_path, test, on):
     code = f"import os, sys, huggingface_hub\nif {test}:\n    huggingface_hub.notebook_login()"
     assert not checked(tmp_path, [code], on=on).findings
+
+
+def test_colabs_module_may_be_loaded_on_kaggle(tmp_path):
+    code = "import sys, huggingface_hub as hub\nif 'google.colab' in sys.modules:\n    hub.notebook_login()"
+    (finding,) = checked(tmp_path, [code], on="kaggle").findings
+    assert finding.severity == "warning"
 
 
 @pytest.mark.parametrize(

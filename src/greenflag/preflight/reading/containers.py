@@ -65,7 +65,7 @@ def contains(reader: Reader, container: Any, key: Any) -> bool | None:
     if isinstance(container, Instance) and container.kind is None:
         return contains(reader, Table(container.slots), key)
     if key == "google.colab" and _lists_modules(container):
-        return _in_colab(reader)
+        return _in_colab(reader, container)
     answer = pure.apply(operator.contains, container, key)
     return answer if isinstance(answer, bool) else None
 
@@ -77,11 +77,13 @@ def _lists_modules(value: Any) -> bool:
     return isinstance(value, Ref | Call) and value.name in ("sys.modules", "sys.modules.keys")
 
 
-def _in_colab(reader: Reader) -> bool | None:
+def _in_colab(reader: Reader, container: Any) -> bool | None:
     """No platform's kernel is Colab's, though this machine's may be."""
     is_imported = any("colab" in f"{each.module}.{each.name}" for each in reader.program.imports)
     may_be_here = reader.world.target.platform == "local" and "COLAB_RELEASE_TAG" in os.environ
-    return None if is_imported or may_be_here else False
+    # Kaggle's image is built on Colab's, so something there may import it.
+    may_be_loaded = reader.world.target.platform == "kaggle" and container.name != "builtins.str"
+    return None if is_imported or may_be_here or may_be_loaded else False
 
 
 def _entry(reader: Reader, table: Table, key: Any) -> Any:
