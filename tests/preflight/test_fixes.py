@@ -236,3 +236,28 @@ def test_an_old_script_trains_as_it_meant_to_after_a_fix(tmp_path):
     done = subprocess.run([sys.executable, job.script], cwd=tmp_path, capture_output=True, text=True)
     assert done.stdout.splitlines()[-1:] == ["[0, 1, 2, 3, 4, 3, 2, 1]"], done.stderr
     assert any((tmp_path / "board").glob("events.*"))
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        "a = A('o', evaluation_strategy='epoch')\na.evaluation_strategy = 'no'",
+        "t = Trainer(args=A('o', warmup_ratio=0.1))\nt.args.warmup_ratio = 0.2",
+        "a = A('o', warmup_ratio=0.1)\nschedule(a.warmup_steps)",
+        "for ratio in (0.1, 1.0):\n    A('o', warmup_ratio=ratio)",
+    ],
+)
+def test_a_keyword_stays_if_another_use_would_change_its_meaning(tmp_path, code):
+    assert fix(write_job(tmp_path, HEAD + code, **NEW)).decode() == HEAD + code
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        "for steps in (0.1, 100):\n    A('o', warmup_steps=steps)",
+        "a = A('o', warmup_steps=0.1)\na.warmup_steps = 0",
+        "a = A('o', eval_strategy='epoch')\na.eval_strategy = 'no'",
+    ],
+)
+def test_the_same_holds_for_an_older_release(tmp_path, code):
+    assert fix(write_job(tmp_path, HEAD + code, **OLD)).decode() == HEAD + code

@@ -57,13 +57,44 @@ def successor(name: str) -> str | None:
 
 
 def fix_keyword(subject: Subject, call: Call, name: str) -> Fix:
+    fix = _fix_once(subject, call, name)
+    suits_all = fix and all(_fix_once(subject, each, name) == fix for each in _repeats(subject, call, name))
+    return fix if suits_all else ()
+
+
+def fix_warmup_fraction(subject: Subject, call: Call) -> Fix:
+    """Before transformers 5, a fraction in `warmup_steps` belongs in `warmup_ratio`."""
+    written = editable(subject, call, "warmup_steps")
+    if (
+        written is None
+        or "warmup_ratio" in call.keywords
+        or not subject.target.accepts(call.name, "warmup_ratio")
+        or is_read_back(subject, call, "warmup_steps")
+        or not all(is_fraction(each.get("warmup_steps")) for each in _repeats(subject, call, "warmup_steps"))
+    ):
+        return ()
+    return written.rename("warmup_ratio")
+
+
+def _repeats(subject: Subject, call: Call, name: str) -> list[Call]:
+    """A keyword in a loop or a function is reached with several values, and one edit must suit them all."""
+    span = call.keywords[name].span
+    calls = (
+        each for each in subject.program.calls_to(call.name) if each is not call and name in each.keywords
+    )
+    return list({repr(each.get(name)): each for each in calls if each.keywords[name].span == span}.values())
+
+
+def _fix_once(subject: Subject, call: Call, name: str) -> Fix:
     written = editable(subject, call, name)
     if written is None:
         return ()
     value, new = call.keywords[name].value, successor(name) or ""
     if name == "logging_dir":
         return _logging_dir(subject, call, written)
-    if subject.target.accepts(call.name, new) and new not in call.keywords and not _is_named(written, new):
+    # A script that reads `warmup_steps` back expects a number of steps there.
+    is_free = new not in call.keywords and (name in SAME_MEANING or not is_read_back(subject, call, new))
+    if subject.target.accepts(call.name, new) and is_free and not _is_named(written, new):
         if name in SAME_MEANING or (name == "warmup_ratio" and is_fraction(value)):
             return written.rename(new)
         if isinstance(written.value, ast.Constant | ast.List):
@@ -75,7 +106,9 @@ def fix_keyword(subject: Subject, call: Call, name: str) -> Fix:
 
 
 def editable(subject: Subject, call: Call, name: str) -> Written | None:
-    """Where the keyword is written, unless other code looks it up under that name."""
+    """Where the keyword is written, unless other code looks it up or sets it under that name."""
+    if name != "overwrite_output_dir" and _is_set_later(subject, call, name):
+        return None
     written = Written.of(name, call.keywords[name])
     if written is None or written.holder is call.node:
         return written
@@ -90,6 +123,13 @@ def editable(subject: Subject, call: Call, name: str) -> Written | None:
             if is_mention or (isinstance(node, ast.arg) and node.arg == name and name != "tokenizer"):
                 return None
     return written
+
+
+def _is_set_later(subject: Subject, call: Call, name: str) -> bool:
+    """After a rename, an assignment to the old attribute would silently do nothing."""
+    return call.method.endswith("Arguments") and (
+        name in call.assigned or any(f"args.{name}" in each.assigned for each in subject.program.calls)
+    )
 
 
 def _also_takes(other: Call, call: Call, name: str) -> bool:

@@ -2,7 +2,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from greenflag.preflight.fixes.keywords import editable, is_fraction
+from greenflag.preflight.fixes.keywords import fix_warmup_fraction, is_fraction
 from greenflag.preflight.registry import Reports, error, rule, warning
 from greenflag.preflight.versions.gaps import did_you_mean, find_gap, report_gap
 
@@ -38,15 +38,13 @@ def value_not_in_version(subject: Subject) -> Reports:
                 yield from _choice(subject, call, name, value)
         steps = call.get("warmup_steps")
         if is_fraction(steps) and steps and subject.target.satisfies("transformers", "<5.0.0.dev0"):
-            written = None if "warmup_ratio" in call.keywords else editable(subject, call, "warmup_steps")
-            can_rename = written and subject.target.accepts(call.name, "warmup_ratio")
             yield (error if call.site.certain else warning)(
                 call.span_of("warmup_steps"),
                 f"`warmup_steps={steps}` is a fraction only from transformers 5. "
                 f"{subject.target.describe('transformers')} takes it for a count of steps, "
                 "and either refuses it or skips the warm-up.",
                 help=f"write warmup_ratio={steps}",
-                fix=written.rename("warmup_ratio") if written and can_rename else (),
+                fix=fix_warmup_fraction(subject, call),
             )
 
 
