@@ -80,3 +80,49 @@ def test_only_a_command_that_may_make_the_folder_excuses_a_download(
     verdict = checked(tmp_path, cells, on="kaggle", kaggle={"internet": False})
     assert found(verdict, "download-without-internet") == ["error"] * is_reported
     assert any("unpacks" in line for line in verdict.unchecked) == is_unchecked
+
+
+@pytest.mark.parametrize(
+    "entering",
+    [
+        "@contextlib.contextmanager\ndef offline():\n    os.environ['WANDB_MODE'] = 'offline'\n"
+        "    try:\n        yield\n    finally:\n        del os.environ['WANDB_MODE']\nwith offline():",
+        "class Offline:\n    def __enter__(self):\n        os.environ['WANDB_MODE'] = 'offline'\n"
+        "    def __exit__(self, *error):\n        del os.environ['WANDB_MODE']\nwith Offline():",
+        "with mock.patch.dict(os.environ, WANDB_MODE='offline'):",
+        "with wandb.setup(wandb.Settings(mode='disabled')):",
+    ],
+)
+def test_what_a_with_sets_up_holds_in_its_body(tmp_path, entering):
+    code = f"import contextlib, os, wandb\nfrom unittest import mock\n{entering}\n    wandb.init()"
+    assert not checked(tmp_path, [code], on="kaggle").findings
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        "class Job:\n    done = False\n    def __enter__(self): ...\n    def __exit__(self, *error):\n"
+        "        Job.done = True\ndef work():\n    with Job():\n        return\nwork()\nassert Job.done",
+        "def rows():\n    yield 1\n    raise RuntimeError\nnext(rows())",
+        "import argparse, sys\nfrom unittest import mock\np = argparse.ArgumentParser()\n"
+        "p.add_argument('n')\nwith mock.patch.object(sys, 'argv', ['x', '1']):\n    p.parse_args()",
+        "from transformers import Trainer\nTrainer.tokenizer = property(get)\nTrainer().tokenizer",
+    ],
+)
+def test_code_that_is_put_off_or_patched_is_no_fault(tmp_path, code):
+    assert not checked(tmp_path, code, on=NEW).findings
+
+
+@pytest.mark.parametrize(
+    ("code", "word"),
+    [
+        ("import fire\nclass Tasks:\n    def train(self): ...\nfire.Fire(Tasks)", "Fire picks"),
+        (
+            "from transformers import AutoModel\n"
+            "AutoModel.from_pretrained('m', attn_implementation='flash_attention_2')",
+            "FlashAttention",
+        ),
+    ],
+)
+def test_what_cannot_be_told_is_listed(tmp_path, code, word):
+    assert any(word in line for line in checked(tmp_path, code, on="kaggle").unchecked)

@@ -246,3 +246,34 @@ def test_settings_that_only_the_sdk_uses_raise_no_python_warning(tmp_path, recwa
     code = "from sagemaker.huggingface import HuggingFace\n"
     code += "HuggingFace(entry_point='job.py', transformers_version='4.36', dependencies=['common']).fit()"
     assert checked(tmp_path, code).ok and not recwarn.list
+
+
+@pytest.mark.parametrize(
+    ("before", "more", "expected"),
+    [
+        ("%%writefile src/requirements.txt\ntransformers==4.44.2", "", []),
+        ("%%writefile src/requirements.txt\nrich", "", ["error"]),
+        ("!echo transformers==4.44.2 > src/requirements.txt", "", []),
+        ("open('src/requirements.txt', 'w').write(pins)", "", []),
+        ("pass", "dependencies=['lib', 'requirements.txt'],", []),
+        ("pass", "", ["error"]),
+    ],
+)
+def test_the_image_installs_the_requirements_that_the_launcher_gives_it(tmp_path, before, more, expected):
+    write(tmp_path, "requirements.txt", "transformers==4.44.2")
+    write(tmp_path, "src/fit.py", SCRIPT.replace("evaluation_strategy", "eval_strategy"))
+    assert found(checked(tmp_path, [before, *launcher(more=more)]), "keyword-not-in-version") == expected
+
+
+@pytest.mark.parametrize(
+    ("edit", "expected"),
+    [
+        ("estimator.environment = {'WANDB_API_KEY': key}", []),
+        ("estimator.environment['WANDB_API_KEY'] = key", []),
+        ("pass", ["error"]),
+    ],
+)
+def test_variables_may_be_set_after_the_estimator_is_built(tmp_path, edit, expected):
+    write(tmp_path, "src/fit.py", "import wandb\nwandb.init()")
+    *first, fit = launcher()
+    assert found(checked(tmp_path, [*first, edit, fit]), "tracker-without-credentials") == expected

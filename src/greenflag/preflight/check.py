@@ -74,7 +74,7 @@ def subjects_of(job: Job, source: Source, *, is_live: bool = False) -> Iterator[
         # A live kernel's `pip install` lines have already run.
         subject = Subject(job, *((world, read_program(source, world)) if is_live else read_in(source, world)))
         yield subject
-        yield from started_scripts(subject)
+        yield from started_scripts(subject, None if is_live else world.target)
     for launch in launches:
         try:
             described = described_job(launch)

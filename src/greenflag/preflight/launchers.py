@@ -17,6 +17,7 @@ from greenflag.errors import InvalidJob
 from greenflag.jobs.arguments import override
 from greenflag.jobs.estimator import job_from_estimator, unquoted
 from greenflag.jobs.job import Job, locate
+from greenflag.preflight.installs import written_requirements
 from greenflag.preflight.output import place
 from greenflag.preflight.reading.program import Program
 from greenflag.preflight.reading.rewrites import Write
@@ -25,6 +26,7 @@ from greenflag.preflight.reading.values import UNKNOWN, Call, Entries, Symbol, i
 from greenflag.preflight.reading.world import Sent, World
 from greenflag.preflight.surroundings import UNKNOWN_IMAGE, read_in, this_process
 from greenflag.targets.images import find_image
+from greenflag.targets.requirements import Install
 from greenflag.targets.resolve import find_target
 from greenflag.targets.target import Target
 
@@ -74,6 +76,26 @@ class Launch:
         return tuple(self.program.writes)
 
     @property
+    def requirements(self) -> Path | None:
+        """Where the file that the image installs would be, whether or not it is there."""
+        if self.sdk == 3:
+            code = self.call.get("source_code")
+            name = code.get("requirements") if isinstance(code, Call) else None
+            return (self.source_dir or self.folder) / name if isinstance(name, str) else None
+        # The SDK copies each dependency to the top of the code.
+        listed = self.call.get("dependencies")
+        for each in listed if isinstance(listed, list | tuple) else ():
+            if isinstance(each, str | PurePath) and PurePath(each).name == "requirements.txt":
+                return self.folder / each
+        return self.source_dir / "requirements.txt" if self.source_dir else None
+
+    @property
+    def written_requirements(self) -> list[Install] | None:
+        """What that file holds, if the launcher itself writes it."""
+        path = None if self.outer.requirements else self.requirements
+        return written_requirements(self.writes, path) if path else None
+
+    @property
     def stock_image(self) -> str | None:
         """The telling part of the URI of the AWS image that these versions of PyTorch and Python select."""
         call, image = self.call, self.call.get("image_uri") or self.call.get("training_image")
@@ -101,7 +123,10 @@ class Launch:
     def unknown_variables(self) -> tuple[str, ...] | None:
         """The variables whose values are computed at run time; None if their names are too."""
         variables = self.call.get("environment") or Entries()
-        if not isinstance(variables, Entries) or variables.open:
+        is_edited = "environment" in self.call.assigned or any(
+            use.name == f"{self.call.path}.environment" for use in self.program.uses
+        )
+        if is_edited or not isinstance(variables, Entries) or variables.open:
             return None
         return tuple(name for name, value in variables.items() if not is_known(value))
 
@@ -197,6 +222,8 @@ def described_job(launch: Launch) -> Job:
         job = job_from_estimator(estimator, {k: v for k, v in locations.items() if v}, folder=launch.folder)
     if not job.script.is_file() and job.script not in launch.program.written_files:
         raise InvalidJob(f"The estimator's script, {job.script}, does not exist.", help="correct entry_point")
+    if launch.requirements and launch.requirements.is_file():
+        job = job.replace(requirements=launch.requirements)
     return _with_image(_overridden(job, outer), is_pytorch=not call.get("tensorflow_version"))
 
 

@@ -9,16 +9,14 @@ import re
 from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any
 
-from packaging.specifiers import SpecifierSet
-
 from greenflag.jobs.job import Job
+from greenflag.preflight.installs import as_imported
 from greenflag.preflight.reading.program import Program
 from greenflag.preflight.reading.reader import read_program
 from greenflag.preflight.reading.sources import Source
 from greenflag.preflight.reading.values import SOME_TEXT, UNKNOWN
 from greenflag.preflight.reading.world import CHANNELS, MODEL_DIR, Sent, World
 from greenflag.preflight.secrets import is_secret_name
-from greenflag.targets.packages import Package
 from greenflag.targets.resolve import find_target
 from greenflag.targets.target import Target
 
@@ -35,10 +33,15 @@ _PROVIDED = re.compile(
 
 
 def target_of(job: Job, launch: Launch | None = None) -> Target:
-    return find_target(
+    written = launch.written_requirements if launch else None
+    target = find_target(
         job.on,
         installed=job.installed,
-        requirements=job.requirements if launch else job.requirements_file,
+        requirements=job.requirements_file
+        if launch is None
+        else job.requirements
+        if written is None
+        else None,
         instance=job.sagemaker.instance,
         image=_image(job, launch),
         volume_gb=job.sagemaker.volume_gb,
@@ -46,6 +49,7 @@ def target_of(job: Job, launch: Launch | None = None) -> Target:
         torch=launch.text_of("pytorch_version") if launch else None,
         python=launch.text_of("py_version") if launch else None,
     )
+    return target.after_installs(written or ())
 
 
 def _image(job: Job, launch: Launch | None) -> str | None:
@@ -86,25 +90,11 @@ def world_of(job: Job, launch: Launch | None = None) -> World:
 def read_in(source: Source, world: World) -> tuple[World, Program]:
     """Read a source on its target as that is after the source's own `pip install` lines."""
     program = read_program(source, world)
-    target = world.target
-    for command in program.commands:
-        span = command.site.span
-        after = target.after_command(command.text, path=span.path, line=span.line, cell=span.cell)
-        target = after if command.site.certain else _perhaps(target, after)
+    target = as_imported(world.target, program, world.writes)
     if target is world.target:
         return world, program
     world = dataclasses.replace(world, target=target)
     return world, read_program(source, world)
-
-
-def _perhaps(before: Target, after: Target) -> Target:
-    """A command that may not run leaves unknown the version of whatever it would replace."""
-    changed = [name for name in before.packages if before.describe(name) != after.describe(name)]
-    if not changed:
-        return after
-    return dataclasses.replace(
-        after, packages={**after.packages, **dict.fromkeys(changed, Package(SpecifierSet()))}
-    )
 
 
 def this_process(name: str) -> Any:

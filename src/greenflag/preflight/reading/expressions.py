@@ -72,6 +72,9 @@ def evaluate(reader: Reader, node: ast.AST) -> Any:
             reader.evaluate(node.value)
             if function := reader.flow.innermost("return"):
                 function.results.append(UNKNOWN)
+                # The rest runs later, as after the body of a `with`, or never.
+                if not function.doubts:
+                    reader.flow.doubt("return")
     return UNKNOWN
 
 

@@ -225,6 +225,26 @@ def _patch(reader: Reader, passed: Passed) -> Any:
     return NotImplemented
 
 
+@models("unittest.mock.patch.object", "mock.patch.object")
+def _patch_attribute(reader: Reader, passed: Passed) -> Any:
+    attributes.set_computed(reader, passed.get("target", 0), passed.get("attribute", 1), UNKNOWN, passed.node)
+    return NotImplemented
+
+
+@models("unittest.mock.patch.dict", "mock.patch.dict")
+def _patch_dict(reader: Reader, passed: Passed) -> Any:
+    table = passed.get("in_dict", 0)
+    containers.forget(reader, reader.environ if table == "os.environ" else table)
+    return NotImplemented
+
+
+@models("fire.Fire")
+def _fire(reader: Reader, passed: Passed) -> Any:
+    if isinstance(passed.get("component", 0), Class | Instance | None):
+        reader.program.gaps.append(("The command that Fire picks.", reader.cell.span(passed.node)))
+    return NotImplemented
+
+
 @models("functools.partial")
 def _partial(reader: Reader, passed: Passed) -> Any:
     return Bound(_first(passed), tuple(passed.args[1:]), passed.keywords, passed.open)

@@ -115,6 +115,7 @@ def _parse(reader: Reader, parser: Parser, passed: Passed, *, strict: bool) -> t
         match_arguments(parse, reader.world.sent, more=reader.world.more_sent)
         reader.program.parses.append(parse)
         is_sure = not reader.world.more_sent
+        parse.missing = [each for each in parse.missing if not _is_from_launcher(reader, each)]
     else:
         is_sure = words == ()
         if words != ():
@@ -127,6 +128,7 @@ def _parse(reader: Reader, parser: Parser, passed: Passed, *, strict: bool) -> t
         if isinstance(default, str) and option.type is not None and option.dest not in values:
             default = _converted(reader, option, default, passed)
         is_unsure = option.optional or option.required or parse.unknown or not is_sure
+        is_unsure = is_unsure or _is_from_launcher(reader, option)
         values[option.dest] = UNKNOWN if is_unsure or default == Ref("argparse.SUPPRESS") else default
     for match in parse.matches:
         values[match.option.dest] = _value(reader, match, values.get(match.option.dest, UNKNOWN), passed)
@@ -135,6 +137,10 @@ def _parse(reader: Reader, parser: Parser, passed: Passed, *, strict: bool) -> t
         if (meant := sent.name.replace("-", "_")) in values:
             values[meant] = UNKNOWN
     return parse, values
+
+
+def _is_from_launcher(reader: Reader, option: Option) -> bool:
+    return reader.world.is_given_rank and not {"--local_rank", "--local-rank"}.isdisjoint(option.flags)
 
 
 def _parse_namespace(reader: Reader, parser: Parser, passed: Passed, *, strict: bool) -> Any:

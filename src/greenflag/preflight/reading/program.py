@@ -11,12 +11,12 @@ from typing import TYPE_CHECKING, Any
 
 from greenflag.preflight.findings import Span
 from greenflag.preflight.reading.flow import Doubt, handles
-from greenflag.preflight.reading.shell_words import simple_commands
 
 if TYPE_CHECKING:
     from greenflag.preflight.reading.command_line import Parse, SentText
     from greenflag.preflight.reading.objects import Class
     from greenflag.preflight.reading.rewrites import Write
+    from greenflag.preflight.reading.shell_state import Step
     from greenflag.preflight.reading.sources import Cell, Source
     from greenflag.preflight.reading.values import Call
 
@@ -79,17 +79,17 @@ class Command:
     site: Site
     order: int
     """How many calls came before it."""
-    folder: Path | None
+    imports: int
+    """How many imports came before it."""
     variable: Callable[[str], Any]
-    writes: int
-    """How many of the program's writes came before it."""
+    steps: tuple[Step, ...]
     has_input: bool = False
     """The script that starts it gives it a standard input."""
 
     @property
     def is_answered(self) -> bool:
         """Whether a file or a pipe feeds any part of it."""
-        return self.has_input or any(each.is_fed for each in simple_commands(self.text))
+        return self.has_input or any(each.line.is_fed for each in self.steps)
 
 
 @dataclass(frozen=True)
@@ -128,6 +128,8 @@ class Program:
     """The files that it may write, in order."""
     first_set: dict[str, int] = field(default_factory=dict)
     """For each attribute that it assigns to, other than a config's, how many calls came before that."""
+    first_folders: list[str] = field(default_factory=list)
+    """The folders that it puts at the front of `sys.path`, and that cannot be seen from here."""
     gaps: list[tuple[str, Span | None]] = field(default_factory=list)
     """What could not be read."""
 

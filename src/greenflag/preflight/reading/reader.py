@@ -7,7 +7,8 @@ import builtins
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
-from pathlib import Path
+from itertools import takewhile
+from pathlib import Path, PurePath
 from typing import Any
 
 from greenflag.errors import GreenflagError
@@ -47,6 +48,9 @@ def read_program(source: Source, world: World) -> Program:
             raise
         reader.program.gaps.append((f"The rest of the script ({type(problem).__name__} in greenflag).", None))
     reader.program.replaced.update(reader.patched)
+    folders = [str(each) for each in reader.search_path.items or () if isinstance(each, str | PurePath)]
+    first = takewhile(lambda each: each != reader.home, folders)
+    reader.program.first_folders = [each for each in first if not os.path.isdir(world.folder / each)]
     settle_doubts(reader.program, reader.hooks)
     return reader.program
 
@@ -65,7 +69,8 @@ class Reader:
         self.folder: Path | None = world.folder
         self.modules: dict[Path, Scope] = {}
         more_folders = filter(None, str(world.variables.get("PYTHONPATH", "")).split(":"))
-        self.search_path = Items([str(source.path.parent), *more_folders])
+        self.home = str(world.folder if world.is_module else source.path.parent)
+        self.search_path = Items([self.home, *more_folders])
         self.unread_folders = False
         self.environ = Table(Slots(world.variables))
         self.argv = initial_argv(source.path, world)

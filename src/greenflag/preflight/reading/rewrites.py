@@ -12,14 +12,14 @@ from fnmatch import fnmatchcase
 from pathlib import Path, PurePath
 from typing import TYPE_CHECKING, Any
 
-from greenflag.preflight.reading.shell_words import Simple, is_computed, simple_commands
+from greenflag.preflight.reading.shell_words import Simple, is_computed
 from greenflag.preflight.reading.values import options_of
 from greenflag.targets.syntax_trees import strings_in
 
 if TYPE_CHECKING:
     from greenflag.preflight.reading.objects import Passed
     from greenflag.preflight.reading.reader import Reader
-    from greenflag.preflight.reading.sources import Source
+    from greenflag.preflight.reading.sources import Cell, Source
 
 RUNNER = re.compile(r"python[\d.]*|torchrun|accelerate|deepspeed")
 ONLY_LOOK = re.compile(
@@ -47,11 +47,23 @@ class Write:
 
     pattern: str
     source: Source | None = None
+    cell: Cell | None = None
+    """The `%%writefile` cell that gives a file which is not Python all of its text."""
+
+    @property
+    def lines(self) -> list[tuple[int, str]]:
+        """That cell's lines after the magic, each with its number."""
+        return [each for each in enumerate(self.cell.lines if self.cell else (), 1) if each[1].strip()][1:]
+
+
+def last_write(writes: Sequence[Write], path: Path) -> Write | None:
+    name = os.path.normpath(path)
+    return next((each for each in reversed(writes) if fnmatchcase(name, each.pattern)), None)
 
 
 def is_rewritten(writes: Sequence[Write], path: Path) -> bool:
     """Whether the file may by now hold something that was not read."""
-    last = next((each for each in reversed(writes) if fnmatchcase(str(path), each.pattern)), None)
+    last = last_write(writes, path)
     return last is not None and last.source is None
 
 
@@ -59,14 +71,11 @@ def known_files(writes: Sequence[Write]) -> dict[Path, Source]:
     return {each.source.path: each.source for each in writes if each.source}
 
 
-def by_command(text: str, folder: Path | None) -> Iterator[Write]:
-    for command in simple_commands(text):
-        if command.program in ("cd", "pushd"):
-            folder = None
-        is_log = RUNNER.fullmatch(command.program)
-        outputs = [word for word in command.outputs if word.endswith(".py") or not is_log]
-        for word in (*outputs, *_written(command)):
-            yield at(_VARIABLE.sub("*", word), folder)
+def by_command(command: Simple, folder: Path | None) -> Iterator[Write]:
+    is_log = RUNNER.fullmatch(command.program)
+    outputs = [word for word in command.outputs if word.endswith(".py") or not is_log]
+    for word in (*outputs, *_written(command)):
+        yield at(_VARIABLE.sub("*", word), folder)
 
 
 def at(pattern: str, folder: Path | None) -> Write:

@@ -14,8 +14,9 @@ from typing import TYPE_CHECKING, Any
 from greenflag.preflight.reading import containers, environment, imports, rewrites
 from greenflag.preflight.reading.magics import Magic
 from greenflag.preflight.reading.objects import OPEN, Passed
-from greenflag.preflight.reading.program import Command
-from greenflag.preflight.reading.shell_words import is_computed
+from greenflag.preflight.reading.program import Command, Program
+from greenflag.preflight.reading.shell_state import Shell, Step, lines_of
+from greenflag.preflight.reading.shell_words import Simple, is_computed
 from greenflag.preflight.reading.sources import Cell, Source
 from greenflag.preflight.reading.values import SOME_TEXT, UNKNOWN, Ref
 
@@ -105,7 +106,13 @@ def _filled(reader: Reader, text: str) -> str:
 
 
 def _record(
-    reader: Reader, text: str, passed: Passed, line: int | None = None, *, has_input: bool = False
+    reader: Reader,
+    text: str,
+    passed: Passed,
+    line: int | None = None,
+    *,
+    has_input: bool = False,
+    shell: Shell | None = None,
 ) -> None:
     reader.step()
     site = reader.site(passed.node)
@@ -113,24 +120,35 @@ def _record(
         site = dataclasses.replace(site, line=line)
     if _MAY_BRING_CODE.search(text):
         reader.unread_folders = True
-    program, folder = reader.program, reader.folder
+    program = reader.program
+    steps = _steps(program, shell or Shell(reader.folder), text)
     variable = environment.snapshot(reader)
-    command = Command(text, site, len(program.calls), folder, variable, len(program.writes), has_input)
+    command = Command(text, site, len(program.calls), len(program.imports), variable, steps, has_input)
     program.commands.append(command)
-    program.writes += rewrites.by_command(text, folder)
     # A shell script has conditions of its own, so each of its installs is only possible.
     unsure = dataclasses.replace(site, undecided=True)
-    for each in _lines_within(reader, text):
-        program.writes += rewrites.by_command(each, None)
+    for each in [each for step in steps for each in _lines_within(program, step)]:
+        inner = _steps(program, Shell(None), each)
         if re.match(r"[^#]*\bpip3? install\b", each):
-            program.commands.append(dataclasses.replace(command, text=each, site=unsure))
+            program.commands.append(dataclasses.replace(command, text=each, site=unsure, steps=inner))
 
 
-def _lines_within(reader: Reader, command: str) -> list[str]:
+def _steps(program: Program, shell: Shell, text: str) -> tuple[Step, ...]:
+    steps = []
+    for step in shell.run(text):
+        steps.append(dataclasses.replace(step, writes=len(program.writes)))
+        program.writes += rewrites.by_command(step.line, step.around.folder)
+    return tuple(steps)
+
+
+def _lines_within(program: Program, step: Step) -> list[str]:
     """The lines of the shell scripts that a command names."""
-    lines = []
-    for name in _SHELL_SCRIPT.findall(command[:1000]) if reader.folder else ():
-        path = Path(reader.folder or "", name)
+    lines: list[str] = []
+    for name in _SHELL_SCRIPT.findall(" ".join(step.line.words)[:1000]) if step.around.folder else ():
+        path = Path(step.around.folder or "", name)
+        if (write := rewrites.last_write(program.writes, path)) and write.cell:
+            lines += "\n".join(text for _, text in write.lines).replace("\\\n", " ").splitlines()
+            continue
         with suppress(OSError, ValueError):
             if path.is_file() and path.stat().st_size < MAX_SCRIPT_BYTES:
                 lines += path.read_text(errors="replace").replace("\\\n", " ").splitlines()
@@ -138,15 +156,10 @@ def _lines_within(reader: Reader, command: str) -> list[str]:
 
 
 def _run_cell_magic(reader: Reader, magic: Magic, text: str, passed: Passed) -> None:
-    body = magic.body or ""
     if magic.name in ("bash", "sh", "shell", "system", "!") or (magic.name, text) == ("script", "bash"):
-        folder = reader.folder
-        for line in re.finditer(r"(?m)^[ \t]*([^#\s](?:\\\n|.)*)", body):
-            number = magic.line + 1 + body.count("\n", 0, line.start())
-            _record(reader, line[1].replace("\\\n", " "), passed, number)
-            if re.search(r"(^|[;&]\s*)(cd|pushd)\s", line[1]):
-                reader.folder = None
-        reader.folder = folder
+        shell = Shell(reader.folder)
+        for offset, line in lines_of(magic.body or ""):
+            _record(reader, line, passed, magic.line + 1 + offset, shell=shell)
     elif magic.name in ("writefile", "file") and text:
         _write_file(reader, magic, text.split())
 
@@ -154,14 +167,16 @@ def _run_cell_magic(reader: Reader, magic: Magic, text: str, passed: Passed) -> 
 def _write_file(reader: Reader, magic: Magic, words: list[str]) -> None:
     name, program = words[-1].strip("'\""), reader.program
     path = Path(os.path.normpath(reader.folder / name)) if reader.folder and not is_computed(name) else None
-    is_there = path is not None and (path in program.written_files or os.path.exists(path))
+    is_there = path is not None and (rewrites.last_write(program.writes, path) or os.path.exists(path))
     if path is None or (is_there and not {"-a", "--append"}.isdisjoint(words)):
-        program.writes += rewrites.by_command(f"> {shlex.quote(name)}", reader.folder)
+        program.writes += rewrites.by_command(Simple(outputs=[name]), reader.folder)
     elif path.suffix == ".py":
         code = "\n" * magic.line + (magic.body or "")
         source = Source(path, [Cell(reader.cell.path, reader.cell.number, reader.cell.text, code)])
         program.written_files[path] = source
         program.writes.append(rewrites.Write(glob.escape(str(path)), source))
+    else:
+        program.writes.append(rewrites.Write(glob.escape(str(path)), cell=reader.cell))
 
 
 def _run_file(reader: Reader, text: str, passed: Passed) -> None:

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from greenflag.preflight.reading import containers, definitions, handlers, imports, operators
 from greenflag.preflight.reading.attributes import set_attribute
 from greenflag.preflight.reading.flow import Leave, handles
-from greenflag.preflight.reading.objects import Items, Passed, Table
+from greenflag.preflight.reading.objects import Function, Instance, Items, Passed, Table
 from greenflag.preflight.reading.values import MISSING, UNKNOWN, Call, Item, Parameter, Symbol
 
 if TYPE_CHECKING:
@@ -172,20 +172,37 @@ def _while(reader: Reader, node: ast.While) -> None:
 
 def _with(reader: Reader, node: ast.With | ast.AsyncWith) -> None:
     suppressed: list[str] = []
+    managers = []
     for item in node.items:
         manager = reader.evaluate(item.context_expr)
         suppressed += handlers.suppressed_by(reader, item.context_expr, manager)
+        managers.append(manager)
+        entered = manager if isinstance(manager, Call) else _call_own(reader, manager, "__enter__", node)
         if item.optional_vars:
-            assign(reader, item.optional_vars, manager if isinstance(manager, Call) else UNKNOWN)
+            assign(reader, item.optional_vars, entered)
 
     def body() -> None:
         with reader.flow.region("raise", handlers=suppressed):
             reader.run(node.body)
 
-    if suppressed:
-        reader.flow.perhaps(body, certain=True)
-    else:
-        body()
+    def leave(error: Any) -> None:
+        for manager in reversed(managers):
+            _call_own(reader, manager, "__exit__", node, error, error, error)
+
+    try:
+        if suppressed:
+            reader.flow.perhaps(body, certain=True)
+        else:
+            body()
+    except Leave:
+        leave(UNKNOWN)
+        raise
+    leave(UNKNOWN if suppressed else None)
+
+
+def _call_own(reader: Reader, owner: Any, name: str, node: ast.AST, *args: Any) -> Any:
+    method = owner.kind.member(name) if isinstance(owner, Instance) and owner.kind else None
+    return reader.call(method, node, owner, *args) if isinstance(method, Function) else UNKNOWN
 
 
 def _match(reader: Reader, subject: Any, cases: list[ast.match_case]) -> None:

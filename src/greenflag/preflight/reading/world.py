@@ -49,3 +49,7 @@ class World:
     """What the code that starts the script has written by then."""
     has_input: bool = False
     """A file or a pipe is its standard input."""
+    is_module: bool = False
+    """It is started with `-m`, so its imports are sought in the working directory."""
+    is_given_rank: bool = False
+    """Its launcher may add `--local_rank` to the arguments."""

@@ -108,7 +108,7 @@ def wandb_is_offline(subject: Subject, at: Call) -> bool | None:
         *earlier(subject, at, "wandb.init", "wandb.setup"),
         *([at] if at.name == "wandb.init" else []),
     ):
-        settings = call.get("settings")
+        settings = call.get("settings", 0 if call.name == "wandb.setup" else None)
         modes += [call.get("mode"), settings.get("mode") if isinstance(settings, Call | dict) else settings]
     return any_of(
         *(

@@ -74,6 +74,8 @@ def _inspect(subject: Subject, use: Use, kind: str, name: str) -> Reports:
 
 
 def _is_set_by_the_user(subject: Subject, kind: str, name: str) -> bool:
+    if any(each.endswith((f"Trainer.{name}", f"Arguments.{name}")) for each in subject.program.replaced):
+        return True
     for own in subject.program.classes:
         if kind in own.bases and (name in own.fields or name in own.slots or "__getattr__" in own.methods):
             return True

@@ -37,6 +37,8 @@ def requirements_misplaced(subject: Subject) -> Reports:
     """
     if any(each.cell is None for each in subject.target.installs) or subject.job.is_notebook:
         return
+    if subject.launch and subject.launch.written_requirements is not None:
+        return
     imports = [each for each in subject.program.imports if not each.site.catches("ModuleNotFoundError")]
     for path in _candidates(subject):
         listed = _read(path)

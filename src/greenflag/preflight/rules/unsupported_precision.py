@@ -38,7 +38,12 @@ def unsupported_precision(subject: Subject) -> Reports:
             call.get("attn_implementation") == "flash_attention_2"
             or call.get("use_flash_attention_2") is True
         )
-        if is_flash and (gpu := subject.target.machine.gpu) and not gpu.has_bf16:
+        gpu = subject.target.machine.gpu if is_flash else None
+        if is_flash and gpu is None:
+            yield unchecked(
+                f"Whether {subject.target.machine.name} has a GPU for FlashAttention 2.", call.span
+            )
+        elif gpu and not gpu.has_bf16:
             yield (error if call.site.sure("RuntimeError") else warning)(
                 call.span_of("attn_implementation", "use_flash_attention_2"),
                 f"FlashAttention 2 needs an Ampere GPU, and {subject.target.machine.name} has a {gpu.name}.",
