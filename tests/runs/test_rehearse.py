@@ -1,6 +1,8 @@
 import json
 import re
 import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import datasets
@@ -8,6 +10,7 @@ import pytest
 
 import greenflag
 from greenflag.cache import cache_dir
+from greenflag.runs.own_doing import may_come_from_sampling, rehearsals_doing
 from greenflag.runtime.rehearsal.sample import sample
 from support import ASSETS, FIXTURES, cli, program
 from support.jobs import TRAINER, write, write_notebook
@@ -79,7 +82,13 @@ def test_a_sample_is_invisible_to_the_script_and_a_checkpoint_that_cannot_load_i
     big = datasets.Dataset.from_dict({"n": range(20_000)}).map(lambda batch: batch, batched=True)
     big.select([19_999])
     fit = trainer(report_to="wandb")
-    fit._load_from_checkpoint = lambda *_: {}["state"]
+    import torch, transformers
+    class Grow(transformers.TrainerCallback):
+        def on_step_end(self, args, state, control, optimizer, lr_scheduler, **_):
+            if state.global_step == 1:
+                optimizer.add_param_group({"params": [torch.nn.Parameter(torch.ones(1))], "initial_lr": 0.1})
+                lr_scheduler.base_lrs.append(0.1), lr_scheduler.lr_lambdas.append(lambda step: 1)
+    fit.add_callback(Grow())
     fit.train()
     print("wandb", wandb.run.disabled)
     """
@@ -112,6 +121,80 @@ def test_the_users_files_are_left_alone_and_the_script_sees_its_own_changes(tmp_
     verdict, log = rehearse(script, data={"mine": "mine"})
     assert (verdict.findings, log) == ([], "before after ['c.txt', 'deep'] ['weights']\n")
     assert snapshot("mine") == before
+
+
+def test_compiled_savers_and_tables_leave_the_users_data_alone(s3):
+    import pandas
+
+    Path("mine").mkdir()
+    pandas.DataFrame({"n": range(100)}).to_parquet("mine/rows.parquet")
+    greenflag.create_table("mine/table", {"n": [1, 2, 3]})
+    greenflag.create_table(f"{s3.url}/table", {"n": [1, 2, 3]})
+    greenflag.convert({"n": [1]}, f"{s3.url}/saved")
+    script = f"""
+    import os, sqlite3, greenflag, pandas, pyarrow, pyarrow.csv
+    mine = os.environ["SM_CHANNEL_MINE"]
+    two = pandas.read_parquet(mine + "/rows.parquet")[:2]
+    two.to_parquet(mine + "/rows.parquet")
+    two.assign(m=1).to_parquet(mine + "/parts", partition_cols=["m"])
+    two.to_sql("rows", sqlite3.connect(mine + "/rows.db"))
+    pyarrow.csv.write_csv(pyarrow.table(two), mine + "/rows.csv")
+    print(len(pandas.read_parquet(mine + "/rows.parquet")), len(pandas.read_csv(mine + "/rows.csv")))
+    for place in (mine, {s3.url!r}):
+        greenflag.open_table(place + "/table").delete([0]).append({{"n": [4]}})
+        greenflag.convert(greenflag.open_table(place + "/table").to_arrow(), place + "/saved", overwrite=True)
+        print(greenflag.create_table(place + "/again", place + "/saved").to_arrow()["n"].to_pylist())
+    """
+
+    def everything():
+        return snapshot("mine"), s3.client.list_objects_v2(Bucket=s3.name)["Contents"]
+
+    before = everything()
+    verdict, log = rehearse(script, data={"mine": "mine"})
+    assert (verdict.findings, log) == ([], "2 2\n[2, 3, 4]\n[2, 3, 4]\n")
+    assert everything() == before
+
+
+def test_a_shell_command_cannot_destroy_files_where_linux_can_prevent_it():
+    probe = "from greenflag.runtime.rehearsal.fence import *; exit(allow_writes_only_in([]))"
+    has_fence = subprocess.run([sys.executable, "-c", probe]).returncode == 1
+    rows = write("mine/rows.csv", "before")
+    script = """
+    import subprocess
+    subprocess.run("echo own > own && mkdir a && mv own a && rm $SM_CHANNEL_MINE/*", shell=True, check=True)
+    """
+    verdict, _ = rehearse(script, data={"mine": "mine"})
+    assert verdict.ok
+    assert rows.exists() == has_fence
+    assert any("may not write outside" in each for each in verdict.unchecked) == has_fence
+
+
+@pytest.mark.parametrize(
+    ("cause", "code", "is_doubted"),
+    [
+        ("NameError: name 'best' is not defined", "if step == 99:\n    best, at = 1, 2", True),
+        ("NameError: name 'bset' is not defined", "best = 1\nprint(bset == 1)", False),
+        ("FileNotFoundError: best.pt", "", True),
+        ("KeyError: 'label'", "", False),
+    ],
+)
+def test_what_a_later_step_of_a_loop_would_make_is_tried_on_all_the_data(cause, code, is_doubted):
+    assert may_come_from_sampling(cause, {"sampled": ["loader"]}, code) == is_doubted
+    assert not may_come_from_sampling(cause, {}, code)
+
+
+@pytest.mark.parametrize(
+    ("cause", "code", "is_doubted"),
+    [
+        ("OSError: out/checkpoint-100 is not a folder", "", True),
+        ("ValueError: All arrays must be of the same length", "trainer.state.log_history", True),
+        ("ValueError: All arrays must be of the same length", "", False),
+        ("TypeError: not JSON serializable", "trainer.state.log_history", False),
+    ],
+)
+def test_a_failure_that_counts_on_the_full_schedule_is_no_error(cause, code, is_doubted):
+    assert bool(rehearsals_doing(cause, {"did": ["trained for 4 steps"]}, code, [])) == is_doubted
+    assert not rehearsals_doing(cause, {}, code, [])
 
 
 def test_a_failing_cell_is_the_place_of_the_finding():

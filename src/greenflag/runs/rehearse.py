@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import os
-import re
 import shutil
 import sys
 import tempfile
@@ -23,6 +22,7 @@ from greenflag.preflight.ignores import is_ignored
 from greenflag.preflight.rules.rehearsal_failed import out_of_reach, rehearsal_failed
 from greenflag.preflight.rules.resume_failed import resume_failed
 from greenflag.runs import launch, local
+from greenflag.runs.own_doing import may_come_from_sampling, rehearsals_doing, was_fenced_in
 from greenflag.runs.plan import Plan, plan_launch
 from greenflag.runs.run import Run
 from greenflag.runs.stage import CannotBuild, build_stage, differences
@@ -33,10 +33,7 @@ from greenflag.targets.resolve import find_target
 from greenflag.targets.target import Target
 
 DEFAULT_MINUTES = 15.0
-# Errors that a sample could have caused, by being shorter than the script expects.
-_ABOUT_SIZE = re.compile(
-    r"IndexError|AssertionError|length|shape|size|number|samples|class|range|empty", re.I
-)
+MINUTES_FOR_A_WHOLE_LOOP = 3.0
 
 
 def rehearse(job: Job | str | os.PathLike[str], *, minutes: float = DEFAULT_MINUTES) -> Verdict:
@@ -65,7 +62,8 @@ def rehearse(job: Job | str | os.PathLike[str], *, minutes: float = DEFAULT_MINU
         and each.rule not in job.ignore
         and not is_ignored(each.rule, each.span, ())
     ]
-    return Verdict([*static.findings, *new], [*static.unchecked, *rehearsed.unchecked])
+    unchecked = [each.removesuffix(" `greenflag rehearse` tries them.") for each in static.unchecked]
+    return Verdict([*static.findings, *new], [*unchecked, *rehearsed.unchecked])
 
 
 def _rehearse(job: Job, minutes: float) -> Verdict:
@@ -85,14 +83,19 @@ def _rehearse(job: Job, minutes: float) -> Verdict:
         if job.requirements_file:
             python = with_requirements(python, job.requirements_file)
         run, spec = _perform(plan, python, target, minutes, placeholders, whole_data=False)
-        if (
-            run.status == "failed"
-            and "sampled" in events.read(spec)
-            and _ABOUT_SIZE.search(run.record["fault"]["cause"])
+        code, doubts = _code_of(plan), []
+        if run.status == "failed" and may_come_from_sampling(
+            cause := run.record["fault"]["cause"], events.read(spec), code
         ):
+            print(f"The sample may have caused this, so trying all the data: {cause}", file=sys.stderr)
+            if "loader" in events.read(spec)["sampled"]:  # Nothing shortens such a loop now.
+                minutes = min(minutes, MINUTES_FOR_A_WHOLE_LOOP)
             plan = plan_launch(job, folder / "whole")
             run, spec = _perform(plan, python, target, minutes, placeholders, whole_data=True)
-        reports = list(_reports(run, spec, job, target, minutes))
+            doubts = [f"A failure on the sample, which may be the sample's doing: {cause}"] * (
+                run.status == "stopped"
+            )
+        reports = [*_reports(run, spec, job, target, minutes, code), *doubts]
     unchecked = [each for each in reports if isinstance(each, str)]
     if different := list(differences(target, python)):
         unchecked.append(f"The rehearsal differed from {target.name}: {'; '.join(different)}.")
@@ -129,6 +132,8 @@ def _perform(
         "placeholders": placeholders,
         "adapt_to_cpu": not has_gpu and target.machine.gpus != 0,
         "whole_data": whole_data,
+        "cache": str(cache_dir("")),
+        "pythons": [sys.prefix, sys.base_prefix],
     }
     # A short path, because multiprocessing puts sockets there.
     with tempfile.TemporaryDirectory() as temporary:
@@ -147,7 +152,9 @@ def _perform(
     return run, read_spec(str(run.folder / PRIVATE_FOLDER / SPEC_FILE))
 
 
-def _reports(run: Run, spec: Spec, job: Job, target: Target, minutes: float) -> Iterator[Finding | str]:
+def _reports(
+    run: Run, spec: Spec, job: Job, target: Target, minutes: float, code: str
+) -> Iterator[Finding | str]:
     happened = events.read(spec)
     log = Path(cache_dir("rehearsals"), f"{job.script.stem}.log")
     shutil.copyfile(run.folder / "log.txt", log)
@@ -158,7 +165,8 @@ def _reports(run: Run, spec: Spec, job: Job, target: Target, minutes: float) -> 
         yield f"The rest of the script: the rehearsal was stopped after {minutes:g} minutes (see --minutes)."
     elif run.status == "failed":
         fault = run.record.get("fault") or {"cause": run.failure}
-        reason = out_of_reach(fault, target)
+        fault["cause"] = fault["cause"].replace(spec.private("shadow"), "")
+        reason = out_of_reach(fault, target) or rehearsals_doing(fault["cause"], happened, code, run.logs())
         yield (
             f"The rest of the script, because {reason}: {fault['cause']}"
             if reason
@@ -166,6 +174,8 @@ def _reports(run: Run, spec: Spec, job: Job, target: Target, minutes: float) -> 
         )
     else:
         yield from _gaps(happened)
+        if was_fenced_in(happened, run.logs()):
+            yield "A write outside the rehearsal's folder, which was refused: see the log."
     for fault in notes.read_all(spec, "resume"):
         yield resume_failed(fault, is_spot=job.sagemaker.spot)
     if "adapted" in happened:
@@ -181,6 +191,6 @@ def _stage_order(what: str) -> int:
 def _gaps(happened: dict[str, list[str]]) -> Iterator[str]:
     stages = {what.split()[0] for what in happened.get("did", ())}
     if "loader" in happened.get("sampled", ()):
-        yield "Most rows of a loop without Trainer: it was given the first batches of each DataLoader."
+        yield "Later steps of a loop without Trainer, and what they save: each pass got its first batches."
     if "trained" in stages and "saved" not in stages:
         yield "Resuming: the script saves no checkpoint."

@@ -117,6 +117,10 @@ def open_store(location: Location) -> Store:
     bucket, _, prefix = rest.partition("/")
     if not re.fullmatch(r"[\w.-]+", bucket, re.ASCII):
         raise StorageError("The s3:// location names no valid bucket.", help="write s3://bucket/key")
+    if folder := os.environ.get("GREENFLAG_REHEARSED_S3"):  # set by a rehearsal's runtime
+        from greenflag.storage.rehearsed import RehearsedS3Store
+
+        return RehearsedS3Store(bucket, prefix.strip("/"), Path(folder))
     from greenflag.storage.s3 import S3Store
 
     return S3Store(bucket, prefix.strip("/"))

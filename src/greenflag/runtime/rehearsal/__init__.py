@@ -8,13 +8,24 @@ from ..spec import Spec
 from . import cpu, outside, shadow, steps
 
 
-def install(spec: Spec, guard: Guard, placeholders: List[str], adapt_to_cpu: bool, whole_data: bool) -> None:
-    """`placeholders` are secrets that the user has not set. `whole_data` samples only what is trained on."""
+def install(
+    spec: Spec,
+    guard: Guard,
+    placeholders: List[str],
+    adapt_to_cpu: bool,
+    whole_data: bool,
+    cache: str,
+    pythons: List[str],
+) -> None:
+    """`placeholders` are secrets that the user has not set. `whole_data` samples only what is trained on.
+
+    greenflag's `cache` may be written, and so may the folders of `pythons`, which keep bytecode.
+    """
     for name in placeholders:
         os.environ.setdefault(name, "rehearsal-placeholder")
     if "HF_TOKEN" in placeholders:
         os.environ["HF_HUB_DISABLE_IMPLICIT_TOKEN"] = "1"
-    shadow.install(spec)
+    shadow.install(spec, cache, pythons)
     outside.install(spec)
     steps.install(spec, guard, whole_data)
     if adapt_to_cpu:

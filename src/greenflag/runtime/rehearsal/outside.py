@@ -54,6 +54,7 @@ def install(spec: Spec) -> None:
             settings.trackio_space_id = None
         original(settings)
 
+    os.environ["GREENFLAG_REHEARSED_S3"] = spec.private("s3")  # for greenflag's own tables and `convert`
     for module, names in _PUBLISHERS.items():
         when_imported(module, skipper(names))
     when_imported(

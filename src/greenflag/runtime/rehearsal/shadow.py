@@ -1,29 +1,35 @@
 """Sends a rehearsal's writes to a shadow tree, so that the user's own files are left alone.
 
-This covers Python's file functions and the savers of torch, transformers and datasets, whose compiled code
-bypasses those. It is a courtesy to an honest script, not a sandbox: a shell command is not redirected.
+This covers Python's file functions and the usual savers, whose compiled code bypasses those.
+Other writes, such as a shell command's, are left to the fence.
 """
 
 import builtins
+import contextlib
+import errno
+import glob
 import io
 import os
 import shutil
-from typing import Any, Callable, Optional
+from typing import Any, Callable, Iterator, List, Optional
 
 from ..patching import when_imported, wrap
 from ..spec import Spec
+from . import events, fence
 
 _stat, _mkdir = os.stat, os.mkdir
 _WRITE_FLAGS = os.O_WRONLY | os.O_RDWR | os.O_CREAT
 _PATH_KEYWORDS = (
     *("file", "path", "name", "src", "f", "filename", "save_directory", "output_dir", "dataset_path"),
     *("dataset_dict_path", "pretrained_model_name_or_path", "pretrained_model_name", "model_id"),
+    *("where", "sink", "source", "dest", "output_file", "input_file", "root_path", "base_dir", "database"),
 )
 _WHOLE = ".saved-whole"
+_FENCED = "GREENFLAG_FENCED"
 
 
 class Shadow:
-    def __init__(self, spec: Spec) -> None:
+    def __init__(self, spec: Spec, cache: str) -> None:
         self._root = spec.private("shadow")
         caches = (
             "HF_HOME",
@@ -35,7 +41,13 @@ class Shadow:
         )
         free = [spec.folder, spec.scratch, "~/.cache", "~/Library/Caches", "/dev", "/proc", "/sys"]
         free += [os.environ.get(name) for name in (*caches, "TMPDIR")]
-        self._free = tuple(os.path.realpath(os.path.expanduser(path)) + os.sep for path in free if path)
+        self._free = tuple(_as_prefix(path) for path in [*free, cache] if path)
+        channels = [_as_prefix(path) for path in spec.channels.values()]
+        self._users = [_as_prefix(spec.source), *channels]
+        # A converted channel lies in the cache, and later runs will be given it again.
+        self._cached = tuple(
+            each for each in channels if each.startswith(self._free) and not spec.holds(each)
+        )
         # Folders that a platform provides, and that scripts name outright.
         self._platform = {
             "/opt/ml/input": spec.private("input"),
@@ -47,15 +59,25 @@ class Shadow:
 
     def twin(self, path: Any) -> Optional[str]:
         """Where writes to `path` go instead, or None if it may be written."""
-        if not isinstance(path, (str, os.PathLike)) or "://" in str(path):
+        if not isinstance(path, (str, bytes, os.PathLike)) or "://" in str(path):
             return None
         real = os.path.realpath(os.fsdecode(path))
-        if (real + os.sep).startswith(self._free):
+        if (real + os.sep).startswith(self._free) and not (real + os.sep).startswith(self._cached):
             return None
         for folder, ours in self._platform.items():
             if (real + os.sep).startswith(folder + os.sep):
                 return ours + real[len(folder) :]
         return self._root + real
+
+    def writable(self) -> Iterator[str]:
+        """Also where tools keep their settings and temporary files, unless the user's own are there."""
+        yield from self._free
+        for folder in ("/tmp", "/var/tmp", "/run", *glob.glob(os.path.expanduser("~/.*"))):
+            if not any(
+                each.startswith(_as_prefix(folder)) and not each.startswith(self._free)
+                for each in self._users
+            ):
+                yield folder
 
     def to_read(self, path: Any) -> Any:
         twin = self.twin(path)
@@ -83,8 +105,14 @@ class Shadow:
         return twin
 
 
-def install(spec: Spec) -> None:
-    shadow = Shadow(spec)
+def install(spec: Spec, cache: str, pythons: List[str]) -> None:
+    shadow = Shadow(spec, cache)
+    if _FENCED not in os.environ:  # Child processes inherit the fence.
+        os.environ[_FENCED] = "1"
+        with contextlib.suppress(OSError):
+            os.makedirs(os.path.expanduser("~/.cache"), exist_ok=True)
+        if fence.allow_writes_only_in([*shadow.writable(), *pythons]):
+            events.record(spec, "fenced", "")
 
     def open_file(original: Any, file: Any, mode: str = "r", *args: Any, **kwargs: Any) -> Any:
         if kwargs.get("opener") is None:  # An opener decides for itself what `file` means.
@@ -93,8 +121,9 @@ def install(spec: Spec) -> None:
         return original(file, mode, *args, **kwargs)
 
     def open_descriptor(original: Any, path: Any, flags: int, *args: Any, **kwargs: Any) -> Any:
-        if flags & _WRITE_FLAGS and kwargs.get("dir_fd") is None:
-            path = shadow.to_write(path, not flags & os.O_TRUNC)
+        if kwargs.get("dir_fd") is None:
+            writes = flags & _WRITE_FLAGS
+            path = shadow.to_write(path, not flags & os.O_TRUNC) if writes else shadow.to_read(path)
         return original(path, flags, *args, **kwargs)
 
     def look(original: Any, *args: Any, **kwargs: Any) -> Any:
@@ -116,7 +145,9 @@ def install(spec: Spec) -> None:
         return (shutil.copytree if os.path.isdir(source) else shutil.copyfile)(source, shadow.to_write(dst))
 
     def link(original: Any, src: Any, dst: Any, *args: Any, **kwargs: Any) -> Any:
-        return original(src, shadow.to_write(dst), *args, **kwargs)
+        if _exists(dst):
+            raise FileExistsError(errno.EEXIST, os.strerror(errno.EEXIST), dst)
+        return original(shadow.to_read(src), shadow.to_write(dst), *args, **kwargs)
 
     wrap(builtins, "open", open_file)
     wrap(io, "open", open_file)
@@ -138,10 +169,25 @@ def _patch_libraries(shadow: Shadow) -> None:
     read, write, save = shadow.to_read, shadow.to_write, shadow.to_save
     pretrained = {"save_pretrained": (save, 1), "from_pretrained": (read, 1)}
     on_disk = {"save_to_disk": (save, 1), "load_from_disk": (read, 0)}
+
+    def update(path: Any) -> Any:
+        return path if path in ("", ":memory:") else write(path, keeps_contents=True)
+
     owners = {
         ("torch", ""): {"save": (write, 1), "load": (read, 0)},
         ("safetensors.torch", ""): {"save_file": (write, 1), "load_file": (read, 0)},
-        ("pyarrow.parquet", ""): {"write_table": (write, 1), "read_table": (read, 0)},
+        ("pyarrow", ""): {"memory_map": (read, 0), "input_stream": (read, 0), "output_stream": (write, 0)},
+        ("pyarrow.csv", ""): {"write_csv": (write, 1), "read_csv": (read, 0)},
+        ("pyarrow.dataset", ""): {"write_dataset": (save, 1), "dataset": (read, 0)},
+        ("pyarrow.feather", ""): {"write_feather": (write, 1), "read_table": (read, 0)},
+        ("pyarrow.parquet", ""): {
+            "write_table": (write, 1),
+            "read_table": (read, 0),
+            "write_to_dataset": (save, 1),
+        },
+        ("pyarrow.parquet", "ParquetWriter."): {"__init__": (write, 1)},
+        ("pandas", ""): {"read_parquet": (read, 0)},
+        ("sqlite3", ""): {"connect": (update, 0)},
         ("datasets.load", ""): {"load_from_disk": (read, 0)},
         ("datasets.arrow_dataset", "Dataset."): on_disk,
         ("datasets.dataset_dict", "DatasetDict."): on_disk,
@@ -161,6 +207,16 @@ def _patch_libraries(shadow: Shadow) -> None:
 
     for (module, owner), functions in owners.items():
         when_imported(module, patcher(owner, functions))
+
+    def patch_arrow_files(module: Any) -> None:
+        class OSFile(module.OSFile):  # type: ignore[misc]
+            def __new__(cls, path: Any, mode: str = "r", *args: Any, **kwargs: Any) -> Any:
+                path = read(path) if mode in ("r", "rb") else write(path, keeps_contents="w" not in mode)
+                return super().__new__(cls, path, mode, *args, **kwargs)
+
+        module.OSFile = OSFile
+
+    when_imported("pyarrow", patch_arrow_files)
 
     def post_init(original: Any, settings: Any) -> None:
         if settings.output_dir:
@@ -188,6 +244,10 @@ def _with_path(redirect: Callable[[Any], Any], position: int = 0) -> Callable[..
         return original(*args, **kwargs)
 
     return call
+
+
+def _as_prefix(folder: str) -> str:
+    return os.path.realpath(os.path.expanduser(folder)) + os.sep
 
 
 def _exists(path: Any) -> bool:

@@ -3,7 +3,7 @@
 import itertools
 import math
 import os
-from typing import Any, Dict
+from typing import Any, Callable, Dict
 
 from .. import failures
 from ..guard import Guard
@@ -52,10 +52,11 @@ class _Steps:
         trainer.train_dataset = sample(whole, 2 * rows_per_step, rows_per_step)
         rows = len(trainer.train_dataset) if is_sized(trainer.train_dataset) else 2 * rows_per_step
         _shorten_schedule(settings, math.ceil(rows / rows_per_step))
+        start_afresh = _way_back(trainer)
         try:
             result = self._inside(original, trainer, *args, **kwargs)
             self._did("trained for {} steps on {} rows".format(trainer.state.global_step, rows))
-            self._resume(original, trainer)
+            self._resume(original, trainer, start_afresh)
         finally:
             trainer.train_dataset = whole
         return result
@@ -95,7 +96,7 @@ class _Steps:
         events.record(self._spec, "sampled", "loader")
         return itertools.islice(original(loader), LOADER_BATCHES)
 
-    def _resume(self, train: Any, trainer: Any) -> None:
+    def _resume(self, train: Any, trainer: Any, start_afresh: Callable[[], None]) -> None:
         step = trainer.state.global_step
         checkpoint = os.path.join(trainer.args.output_dir, "checkpoint-{}".format(step))
         if not os.path.isdir(checkpoint):
@@ -104,6 +105,7 @@ class _Steps:
         if getattr(trainer.args, "save_only_model", False):
             return
         trainer.args.max_steps = step + 1
+        start_afresh()
         try:
             self._inside(train, trainer, checkpoint)
             self._did("resumed from one")
@@ -125,6 +127,24 @@ class _Steps:
 
     def _did(self, what: str) -> None:
         events.record(self._spec, "did", what)
+
+
+def _way_back(trainer: Any) -> Callable[[], None]:
+    """A real resume is a new process, where no callback has changed the optimizer or unfrozen a layer."""
+    made_by_trainer = [name for name in ("optimizer", "lr_scheduler") if getattr(trainer, name, None) is None]
+    weights = (
+        [(each, each.requires_grad) for each in trainer.model.parameters()]
+        if trainer.model is not None
+        else []
+    )
+
+    def start_afresh() -> None:
+        if "optimizer" in made_by_trainer:
+            vars(trainer).update(dict.fromkeys(made_by_trainer))
+            for weight, was_trained in weights:
+                weight.requires_grad_(was_trained)
+
+    return start_afresh
 
 
 def _shrink_batches(settings: Any) -> None:
