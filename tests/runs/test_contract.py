@@ -111,7 +111,7 @@ def test_a_channel_inside_the_folder_is_there_even_if_git_ignores_it():
 def test_a_model_saved_outside_the_model_folder_is_pointed_out():
     write("job/base/model.safetensors", "")
     save = "import os\nos.makedirs({0}, exist_ok=True)\nopen({0} + '/model.safetensors', 'w')\n"
-    assert "saved a model in code/results" in log_of(finish(save.format("'results'")))
+    assert "It is in code/results" in log_of(finish(save.format("'results'")))
     assert log_of(finish(save.format("'results'") + save.format("os.environ['SM_MODEL_DIR']"))) == ""
     assert log_of(finish("pass")) == ""
 

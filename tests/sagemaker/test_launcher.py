@@ -249,3 +249,9 @@ def test_two_hosts_form_one_group(sagemaker, launch):
     assert run.status == "succeeded", log_of(run)
     assert (run.model_dir / "total.txt").read_text() == "3"
     assert re.search(r"\[algo-2\].*rank 1 sums to 3", log_of(run))
+
+
+def test_a_model_saved_to_a_relative_path_comes_back(launch):
+    run = launch("import os\nos.mkdir('final')\nopen('final/model.safetensors', 'w').write('1')").wait(240)
+    assert (run.folder / "output" / "final" / "model.safetensors").read_text() == "1"
+    assert "It is in output/final" in log_of(run)

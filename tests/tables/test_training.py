@@ -31,3 +31,8 @@ def test_trainer_trains_on_computed_columns_and_its_predictions_go_back(tmp_path
     assert math.isfinite(trainer.train().training_loss)
     logits = torch.tensor(trainer.predict(table.to_dataset()).predictions)
     assert table.add_column("logits", logits).to_arrow()["logits"].to_pylist() == logits.tolist()
+
+
+def test_a_bfloat16_tensor_is_stored_as_floats(tmp_path):
+    table = create_table(tmp_path / "halves", {"n": [1]}).add_column("vector", torch.ones(1, 2).bfloat16())
+    assert table.to_arrow()["vector"].to_pylist() == [[1.0, 1.0]]

@@ -141,6 +141,7 @@ def test_otherwise_the_candidates_are_listed():
         ("text,label\na b,x\nc d,y\ne f,y\n", ["--model", "./absent"], "no model folder"),
         ("text,label\na b,x\nc d,y\ne f,y\n", ["--model", str(ASSETS)], f"did you mean {ASSETS}"),
         ("text,label\na b,0.31\nc d,0.5\ne f,2.7\n", [], "does no regression"),
+        ("text,label\na b,x\nc d,y\ne f,y\n", ["--on", "sagemaker:4.36"], "needs 4.46 or later"),
         (
             "body,kind\na b,x\nc d,y\ne f,y\n",
             ["--text=body", "--label=kind", "--test=other.csv"],

@@ -40,3 +40,8 @@ def test_wrong_use_is_named():
         greenflag.training.shard([1], 2, 2)
     with pytest.raises(TypeError, match="length is known"):
         greenflag.training.shard(iter([1]), 0, 2)
+
+
+def test_a_table_and_ranks_from_the_environment_are_taken():
+    table = greenflag.create_table("table", {"n": [0, 1, 2, 3]})
+    assert list(greenflag.training.shard(table, "1", "2")["n"]) == [2, 3]

@@ -110,7 +110,10 @@ def _column(name: str, values: Any) -> pa.Array | pa.ChunkedArray:
     if isinstance(values, set | frozenset):
         raise DataError(f"Column {name!r} is a set, which has no order.", help="give a list, in row order")
     if _is(values, "torch", "Tensor"):
-        values = values.detach().cpu().numpy()
+        values = values.detach().cpu()
+        values = (
+            values.float() if str(values.dtype) == "torch.bfloat16" else values
+        ).numpy()  # NumPy has none
     try:
         if isinstance(values, np.ndarray) and values.ndim > 1:
             array = _flat(name, np.ravel(values))

@@ -25,6 +25,7 @@ from greenflag.runs import launch, record
 from greenflag.runs.channels import find_tables, pins_of
 from greenflag.runs.labelled import Labelled, choose_columns
 from greenflag.runs.plan import Plan
+from greenflag.targets.resolve import find_target
 
 _NEEDS = ("torch", "transformers", "accelerate")
 _SPLITS = {"train": ("", "train"), "validation": ("validation", "valid", "val", "dev"), "test": ("test",)}
@@ -87,6 +88,14 @@ def _require_ready(recipe: Recipe, job: Job, output: Path | None) -> None:
         raise InvalidJob(
             f"Fine-tuning needs {', '.join(missing)}, which this environment lacks.",
             help="install greenflag with its `train` extra",
+        )
+    target = find_target(
+        job.on, installed=job.installed, requirements=job.requirements_file, image=job.sagemaker.image
+    )
+    if target.satisfies("transformers", "<4.46"):
+        raise InvalidJob(
+            f"{target.name} has {target.describe('transformers')}, and fine-tuning needs 4.46 or later.",
+            help="choose a newer image with --on, or upgrade transformers with --requirements",
         )
     if recipe.model.startswith(("/", ".", "~")) and not os.path.isdir(os.path.expanduser(recipe.model)):
         raise InvalidJob(

@@ -1,16 +1,15 @@
-"""In the launcher: says why a job that has ended failed, or left no model."""
+"""In the launcher: says why a job that has ended failed."""
 
 import os
 import re
 import signal
-from typing import List, Optional, Sequence
+from typing import Optional, Sequence
 
 from . import notes
 from .remedies import LESS_MEMORY
 from .spec import Spec, read_json
 
 LAST_LINES = 3
-_WEIGHTS = re.compile(r"(pytorch_|adapter_)?model(-\d+-of-\d+)?\.(safetensors|bin)$")
 _LOST_PEER = r"Connection (closed|reset) by|gloo|NCCL|Dist\w+Error|ChildFailedError|SignalException|SIGABRT"
 
 
@@ -30,21 +29,6 @@ def diagnose(spec: Spec, pid: int, code: int, tail: Sequence[str], oom_killed: b
     # The rank that failed first may still have been ending when torchrun ended it.
     faults = notes.read_all(spec, "exception") + faults if faults else []
     return first_cause(faults) if faults else _fault_of(spec, pid, code, tail, oom_killed)
-
-
-def stray_model(spec: Spec, began: float) -> List[str]:
-    """A line for the log, if the script saved its model in its working directory alone."""
-    if spec.node_rank or not os.path.isdir(spec.path("model")) or os.listdir(spec.path("model")):
-        return []
-    for folder, _, names in os.walk(spec.code):
-        paths = [os.path.join(folder, name) for name in names if _WEIGHTS.match(name)]
-        if any(os.lstat(path).st_mtime >= began for path in paths):
-            place = os.path.normpath(os.path.join("code", os.path.relpath(folder, spec.code)))
-            return [
-                "greenflag: model/ is empty, and the script saved a model in {}. "
-                "Save it to $SM_MODEL_DIR, which comes back from every platform.".format(place)
-            ]
-    return []
 
 
 def is_consequence(fault: notes.Fault) -> bool:

@@ -10,7 +10,7 @@ import time
 import traceback
 from typing import Any, Callable, Dict, List
 
-from . import checkpoints, diagnosis, notes, tree
+from . import checkpoints, diagnosis, notes, stray_models, tree
 from .environment import make_folders, script_environment
 from .log import Log
 from .masking import Masker
@@ -109,7 +109,8 @@ def _run(spec: Spec, log: Log, on_start: Callable[[], None], stops: List[int]) -
         return {"status": "stopped"}
     fault = diagnosis.diagnose(spec, script.pid, code, list(log.tail), diagnosis.oom_kills() > oom_kills)
     if fault is None and spec.rehearsal is None:
-        log.write(*diagnosis.stray_model(spec, began))
+        with contextlib.suppress(OSError):
+            log.write(*stray_models.rescue(spec, began))
     return dict({"status": "succeeded"} if fault is None else failed(spec, fault), exit_code=code)
 
 

@@ -17,6 +17,9 @@ def shard(dataset: Any, rank: int, world_size: int) -> Any:
     >>> [shard(range(5), rank, 2) for rank in (0, 1)]
     [[0, 1, 2], [3, 4, 3]]
     """
+    rank, world_size = int(rank), int(world_size)  # They often come straight from os.environ.
+    if hasattr(dataset, "to_dataset") and not hasattr(dataset, "__getitem__"):  # a greenflag Table
+        dataset = dataset.to_dataset()
     if not 0 <= rank < world_size:
         raise ValueError(f"rank must be from 0 to world_size - 1, not {rank} of {world_size}.")
     if not hasattr(dataset, "__len__") or isinstance(dataset, dict):
