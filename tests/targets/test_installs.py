@@ -3,9 +3,16 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from greenflag.targets.history import known_releases
+from greenflag.targets.requirements import read_command
 from greenflag.targets.resolve import find_target
 
 NEWEST = known_releases("transformers")[-1].version
+
+
+def after(target, command):
+    for installs in read_command(command, None):
+        target = target.after_installs(installs)
+    return target
 
 
 @pytest.mark.parametrize(
@@ -37,26 +44,26 @@ NEWEST = known_releases("transformers")[-1].version
     ],
 )
 def test_a_command_leaves_the_transformers_that_pip_would(command, expected):
-    assert find_target("sagemaker:4.56").after_command(command).describe("transformers") == expected
+    assert after(find_target("sagemaker:4.56"), command).describe("transformers") == expected
 
 
 def test_an_upgrade_stops_at_the_last_release_for_the_targets_python():
     assert (
-        find_target("sagemaker:4.4").after_command("pip install -U transformers").describe("transformers")
+        after(find_target("sagemaker:4.4"), "pip install -U transformers").describe("transformers")
         == "transformers 4.18.0"
     )
 
 
 def test_a_new_release_brings_the_dependencies_that_it_needs():
-    target = find_target("sagemaker:4.36").after_command("pip install transformers==4.49.0")
+    target = after(find_target("sagemaker:4.36"), "pip install transformers==4.49.0")
     assert target.satisfies("tokenizers", ">=0.21") and target.satisfies("huggingface-hub", ">=0.26")
     assert "transformers==4.36.0" in target.pins()
 
 
 def test_uninstalling_removes_a_package():
-    target = find_target("kaggle").after_command("pip uninstall -y wandb")
+    target = after(find_target("kaggle"), "pip uninstall -y wandb")
     assert target.provides("wandb") is False and target.has("wandb") is False
-    assert target.after_command("pip install wandb").has("wandb") is True
+    assert after(target, "pip install wandb").has("wandb") is True
 
 
 def test_a_requirements_file_is_read_as_pip_reads_it(tmp_path):
@@ -80,5 +87,19 @@ def test_a_requirements_file_is_read_as_pip_reads_it(tmp_path):
     )
 )
 def test_no_command_is_too_odd_to_read(parts):
-    target = find_target("sagemaker:4.36").after_command("pip install " + "".join(parts))
+    target = after(find_target("sagemaker:4.36"), "pip install " + "".join(parts))
     assert target.has("torch")
+
+
+@pytest.mark.parametrize(
+    ("wanted", "library", "version"),
+    [
+        ("'transformers>=4.40,<4.45' datasets", "datasets", "5.0.1"),
+        ("datasets transformers==4.44.2", "datasets", "5.0.1"),
+        ("transformers tokenizers==0.19.1", "transformers", "4.44.2"),
+    ],
+)
+def test_pip_goes_back_to_a_release_that_suits_the_same_command(wanted, library, version):
+    target = after(find_target("kaggle"), f"pip install -U {wanted}")
+    assert target.describe(library) == f"{library} {version}"
+    assert target.satisfies("huggingface-hub", "<1") is not False

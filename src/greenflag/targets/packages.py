@@ -77,6 +77,9 @@ def after(before: Mapping[str, Package], installs: Sequence[Install], python: Py
             asked[install.name] = Package(earlier & install.specifier, install)
     for name, wanted in asked.items():
         packages[name] = _installed(name, before.get(name), wanted, python)
+    for library in ("datasets", "transformers"):
+        if library in asked:
+            packages[library] = _backtracked(library, packages, asked, python)
     arrivals = [each for each in installs if not (each.uninstall or each.no_deps or each.problem)]
     arrivals = [
         each for each in arrivals if not each.name or packages[each.name] is not before.get(each.name)
@@ -120,6 +123,33 @@ def _installed(name: str, current: Package | None, wanted: Package, python: Pyth
     if current is None and not wanted.install.upgrade and name not in LIBRARIES:
         return wanted
     return Package(_newest(name, wanted.specifier, python), wanted.install)
+
+
+def _backtracked(
+    library: str, packages: Mapping[str, Package], asked: Mapping[str, Package], python: Python
+) -> Package:
+    """pip goes back through a library's releases until one suits the rest of the same command."""
+    wanted = asked[library]
+    limits = [(name, each.specifier) for name, each in asked.items()]
+    for other in asked.keys() & set(LIBRARIES) - {library}:
+        limits += shared_bounds(possible_releases(other, packages[other], python)).items()
+
+    def suits(release: Release) -> bool:
+        return not any(
+            within(limit, release.requires[name]) is False
+            for name, limit in limits
+            if name in release.requires
+        )
+
+    chosen = possible_releases(library, packages[library], python)
+    if wanted.version or (wanted.install and wanted.install.no_deps) or not chosen or any(map(suits, chosen)):
+        return packages[library]
+    older = [
+        each
+        for each in known_releases(library)
+        if each.version in wanted.specifier and allows_python(each.python, python) and suits(each)
+    ]
+    return Package(exactly(older[-1].version), wanted.install) if older else packages[library]
 
 
 def _newest(name: str, wanted: SpecifierSet, python: Python) -> SpecifierSet:

@@ -8,7 +8,6 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from pathlib import Path
 
 from packaging.markers import UndefinedComparison, UndefinedEnvironmentName
 from packaging.specifiers import SpecifierSet
@@ -22,7 +21,7 @@ from greenflag.targets.machines import Machine
 from greenflag.targets.modules import UNLISTED_BY_PIP, distributions_of, is_installed_here_by, may_provide
 from greenflag.targets.packages import Package, after, possible_releases
 from greenflag.targets.release import Release, Signature
-from greenflag.targets.requirements import Install, read_command
+from greenflag.targets.requirements import Install
 from greenflag.targets.versions import within
 
 
@@ -126,18 +125,6 @@ class Target:
     def pins(self) -> list[str]:
         """What the target has before `installs`, less what is taken from this environment."""
         return [f"{name}{specifier}" for name, specifier in self.stated.items()]
-
-    def after_command(
-        self, command: str, *, path: Path | None = None, line: int | None = None, cell: int | None = None
-    ) -> Target:
-        """This target after a shell command. Only pip and conda change anything."""
-        target = self
-        for installs in read_command(command, path.parent if path else None):
-            located = [
-                each if each.path else replace(each, path=path, line=line, cell=cell) for each in installs
-            ]
-            target = target.after_installs(located)
-        return target
 
     def after_installs(self, installs: Iterable[Install]) -> Target:
         """This target after one pip call."""
