@@ -7,8 +7,6 @@ import subprocess
 import zipfile
 from pathlib import Path
 
-import pytest
-
 import greenflag
 from support import ASSETS, cli
 from support.jobs import TRAINER, command, eventually, finish, log_of, result_of, start, write, write_notebook
@@ -186,7 +184,6 @@ def test_two_processes_find_each_other_on_the_two_gpu_machine(machine):
     assert tree(run.model_dir) == {"0": b"3 2", "1": b"3 2"}
 
 
-@pytest.mark.thorough
 def test_a_crashed_trainer_brings_back_its_metrics_and_continues_from_its_checkpoint(machine):
     crashes = f"""
 from transformers import TrainerCallback

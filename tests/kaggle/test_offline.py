@@ -100,7 +100,6 @@ def test_a_requirement_with_no_wheel_for_kaggle_is_named_before_any_upload(kaggl
     assert not kaggle.blobs
 
 
-@pytest.mark.thorough
 def test_finetune_takes_its_model_along(machine, tmp_path):
     repository = tmp_path / "hub" / "models--acme--tiny"
     shutil.copytree(ASSETS / "model", repository / "snapshots" / ("a" * 40))

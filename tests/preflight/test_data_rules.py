@@ -156,7 +156,6 @@ print(json.dumps(failed))
 """
 
 
-@pytest.mark.thorough
 def test_the_real_trainer_fails_on_each_fault_and_on_no_healthy_case(tmp_path):
     cases = [(train, steps) for _, train, steps, _ in FAULTS] + HEALTHY
     scripts = []

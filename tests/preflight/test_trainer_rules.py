@@ -70,7 +70,6 @@ json.dump([transformers.__version__, failed], open("failed.json", "w"))
 
 
 @pytest.mark.parametrize("environment", [None, "transformers-4.57"])
-@pytest.mark.thorough
 def test_the_rules_agree_with_the_real_trainer(tmp_path, environment):
     scripts = [TEMPLATE.format(*row) for row in SETTINGS]
     command = [program(environment) if environment else sys.executable, "-c", RUN_ALL]

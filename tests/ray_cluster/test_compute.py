@@ -168,7 +168,6 @@ def test_with_no_address_a_ray_is_started_and_ended():
     assert columns["pid"][0] != os.getpid() and not psutil.pid_exists(columns["pid"][0])
 
 
-@pytest.mark.thorough
 def test_each_worker_gets_a_gpu_of_its_own(cluster):
     code = """
         import json, os, pathlib, time, greenflag

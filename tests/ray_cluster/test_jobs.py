@@ -83,7 +83,6 @@ def test_a_job_needs_nothing_of_the_laptop_and_leaves_nothing_on_the_cluster(clu
     eventually(lambda: not list(Path(cluster.session).glob(f"greenflag-{run.name}")), 300)
 
 
-@pytest.mark.thorough
 def test_checkpoints_outlive_a_lost_worker_and_a_stop(cluster):
     """Each start replaces the checkpoint with the next. The third also trains, for its metrics."""
     script = f"""
@@ -121,7 +120,6 @@ def test_checkpoints_outlive_a_lost_worker_and_a_stop(cluster):
     assert not list(run.model_dir.glob("checkpoint-*"))
 
 
-@pytest.mark.thorough
 def test_two_nodes_form_one_group_and_the_rank_that_fails_is_named(cluster):
     script = """
         import os, pathlib, torch, torch.distributed as ranks

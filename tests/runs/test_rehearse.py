@@ -75,7 +75,6 @@ def test_a_gpu_job_rehearses_on_an_old_images_packages_and_publishes_nothing(tmp
     assert snapshot(tmp_path) == before
 
 
-@pytest.mark.thorough
 def test_a_sample_is_invisible_to_the_script_and_a_checkpoint_that_cannot_load_is_a_warning():
     script = """
     import datasets, wandb

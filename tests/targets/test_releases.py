@@ -56,7 +56,6 @@ CALLABLES = {
         ("datasets-1.5.0", "datasets"),
     ],
 )
-@pytest.mark.thorough
 def test_our_data_agrees_with_the_running_release(environment, library):
     command = [
         program(environment) if environment else sys.executable,

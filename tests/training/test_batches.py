@@ -184,7 +184,7 @@ print("the same")
 """
 
 
-@pytest.mark.parametrize("environment", [None, pytest.param("transformers-4.57", marks=pytest.mark.thorough)])
+@pytest.mark.parametrize("environment", [None, "transformers-4.57"])
 def test_trainer_reaches_the_same_weights_with_columns_that_the_model_does_not_take(environment):
     content = columns()
     on_disk({**content, "idx": list(range(90)), "text": ["a"] * 90, "tags": content["input_ids"]})

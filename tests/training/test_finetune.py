@@ -76,7 +76,6 @@ def test_no_epochs_stops_after_the_head():
     assert (run.model_dir / "model.safetensors").exists()
 
 
-@pytest.mark.thorough
 def test_test_data_has_no_say_in_the_model_and_a_table_is_an_input():
     rows = sentences(60, seed=0)
     table = greenflag.create_table(
