@@ -46,6 +46,10 @@ def test_an_empty_table_takes_its_types_from_the_first_values(tmp_path):
     [
         (lambda t: t.add_column("x", [1]), "1 values for 4 rows"),
         (lambda t: t.add_column("x", "abcd"), "single value"),
+        (lambda t: t.add_column("x", pd.DataFrame(np.eye(4))), "whole table"),
+        (lambda t: t.update([0], {"text": pd.DataFrame({"text": ["new"]})}), "whole table"),
+        (lambda t: t.add_column("x", pa.table(dict.fromkeys("abcd", range(4)))), "whole table"),
+        (lambda t: t.add_column("x", bytearray(4)), "single value"),
         (lambda t: t.add_column("x", set("abcd")), "no order"),
         (lambda t: t.add_column("x", [1, "a", 2, 3]), "no single type"),
         (lambda t: t.add_column("x", [{"a": "s", "b": 1}] * 4, feature=PICTURE), "no field 'b'"),

@@ -13,6 +13,7 @@ import pyarrow as pa
 
 from greenflag.errors import DataError
 from greenflag.formats.arrays import bounded, conform
+from greenflag.formats.dataset_columns import as_dataset
 from greenflag.formats.media import embedding_files
 from greenflag.formats.notices import warn
 from greenflag.formats.python_values import array_of, unstorable
@@ -95,20 +96,35 @@ def _from_reader(reader: pa.RecordBatchReader) -> Rows:
 
 def _from_columns(columns: list[tuple[Any, Any]]) -> Rows:
     names = [str(name) for name, _ in columns]
-    arrays = [_column(str(name), values) for name, values in columns]
+    arrays = []
+    features: dict[str, Any] = {}
+    for name, (_, values) in zip(names, columns, strict=True):
+        if (dataset := as_dataset(name, values)) is not None:
+            rows = _from_dataset(dataset)
+            values = rows.to_arrow().column(0)
+            features |= rows.features
+        arrays.append(_column(name, values))
     if len(set(map(len, arrays))) > 1:
         lengths = ", ".join(f"{name!r} has {len(array)}" for name, array in zip(names, arrays, strict=True))
         raise DataError(f"The columns differ in length: {lengths}.", help="give each one value per row")
-    return _from_table(pa.Table.from_arrays(arrays, names=names))
+    table = pa.Table.from_arrays(arrays, names=names)
+    return Rows.of(table.schema, table.to_batches, features=features, num_rows=table.num_rows)
+
+
+def require_column(name: str, values: Any, error: type[DataError] = DataError) -> None:
+    """Refuse what would not give one value per row, in order, if it were iterated over."""
+    if hasattr(type(values), "columns"):
+        raise error(f"Column {name!r} is a whole table.", help='pick one of its columns, as in data["name"]')
+    if isinstance(values, str | bytes | bytearray | Mapping) or not hasattr(values, "__iter__"):
+        raise error(f"Column {name!r} is a single value.", help="give a list with one value per row")
+    if isinstance(values, set | frozenset):
+        raise error(f"Column {name!r} is a set, which has no order.", help="give a list, in row order")
 
 
 def _column(name: str, values: Any) -> pa.Array | pa.ChunkedArray:
     if isinstance(values, pa.Array | pa.ChunkedArray):
         return values
-    if isinstance(values, str | bytes | Mapping) or not hasattr(values, "__iter__"):
-        raise DataError(f"Column {name!r} is a single value.", help="give a list with one value per row")
-    if isinstance(values, set | frozenset):
-        raise DataError(f"Column {name!r} is a set, which has no order.", help="give a list, in row order")
+    require_column(name, values)
     if _is(values, "torch", "Tensor"):
         values = values.detach().cpu()
         values = (

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 import uuid
 from collections.abc import Iterator, Mapping
@@ -11,6 +12,8 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from greenflag.formats.features import kind_of
+from greenflag.formats.notices import warn
 from greenflag.formats.rows import Rows
 from greenflag.formats.source import open_data
 from greenflag.progress import progress
@@ -82,6 +85,8 @@ def append(base: Snapshot, data: Any) -> Snapshot:
         )
     held = base.select(list(rows.features))
     features = {column.name: settled(column.feature, rows.features[column.name]) for column in held}
+    if isinstance(data, str | os.PathLike):
+        _warn_of_numbers_as_names(rows, features)
     with Staging(base.store) as staging:
         computed = {column.name for column in held if column.recipe}
         count, staged = _stage(staging, rows, features, sparse=computed)
@@ -95,6 +100,21 @@ def append(base: Snapshot, data: Any) -> Snapshot:
 
         content = tuple((name, content_of(column)) for name, column in staged.items())
         return commit(base, staging, apply, ("append", count, content))
+
+
+def _warn_of_numbers_as_names(rows: Rows, features: Mapping[str, Any]) -> None:
+    """Where the labels are named "1" to "5", a file's 1 may mean the first of them or the second."""
+    for name, feature in features.items():
+        bare = kind_of(rows.features[name]) == "Value" and pa.types.is_integer(rows.schema.field(name).type)
+        labels = list(map(str, feature["names"])) if bare and kind_of(feature) == "ClassLabel" else []
+        known = set(labels)
+        for number, label in enumerate(labels):
+            if label != str(number) and str(number) in known:
+                warn(
+                    f"Column {name!r} was read as label numbers, so {number} means the label {label!r} and "
+                    f"not '{number}'. If the file holds the labels' names, append them as text."
+                )
+                break
 
 
 def _exists(store: Store) -> TableExists:

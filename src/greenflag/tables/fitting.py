@@ -27,6 +27,10 @@ class Misfit(Exception):
     pass
 
 
+class OtherLabels(Misfit):
+    pass
+
+
 def fit(array: pa.Array, type: pa.DataType, given: Any, feature: Any) -> pa.Array:
     kind = kind_of(feature)
     if pa.types.is_floating(array.type) and not pa.types.is_floating(type):
@@ -75,7 +79,7 @@ def _labels(array: pa.Array, given: Any, names: list[str]) -> pa.Array:
     import pyarrow.compute as pc
 
     if kind_of(given) == "ClassLabel" and given["names"] != names:
-        raise Misfit(f"their label names are {given['names']!r:.200}")
+        raise OtherLabels(f"their label names are {given['names']!r:.200}")
     if is_text(array.type):
         numbers = pc.index_in(array, pa.array(list(map(str, names)), array.type))
         if numbers.null_count > array.null_count:

@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from greenflag.errors import DataError
+from greenflag.formats.dataset_columns import as_dataset
 from greenflag.formats.features import describe, kind_of
-from greenflag.formats.memory import open_object
+from greenflag.formats.memory import open_object, require_column
+from greenflag.formats.rows import Rows
 from greenflag.tables.errors import TableError, UnfitValues
-from greenflag.tables.fitting import Misfit, fit
+from greenflag.tables.fitting import Misfit, OtherLabels, fit
 from greenflag.tables.rowset import Ints
 from greenflag.tables.snapshot import field_of
 from greenflag.tables.untyped import UNTYPED, field_feature, item_feature, settled
@@ -23,27 +25,37 @@ _STORED_AS_GIVEN = {"Value", "Sequence", "ClassLabel", "Translation", *(f"Array{
 
 def column_of(name: str, values: Any, feature: Any = None) -> tuple[pa.ChunkedArray, Any]:
     """The values as Arrow data with their feature, which is inferred unless one is given."""
-    if isinstance(values, str | bytes | Mapping) or not isinstance(values, Iterable):
-        raise TableError(f"Column {name!r} is a single value.", help="give a list with one value per row")
-    if isinstance(values, set | frozenset):
-        raise TableError(f"Column {name!r} is a set, which has no order.", help="give a list, in row order")
+    require_column(name, values, TableError)
+    rows = _as_stored(name, values, feature) or _from_values(name, values, feature)
+    found = rows.to_arrow().column(0)
+    if feature in (None, UNTYPED):
+        return found, rows.features[name]
+    feature = settled(feature, rows.features[name])
+    return fitted(name, found, rows.features[name], feature), feature
+
+
+def _as_stored(name: str, values: Any, feature: Any) -> Rows | None:
+    """A Dataset's column with its own feature, unless the table's needs it encoded or decoded first."""
+    if (dataset := as_dataset(name, values)) is None:
+        return None
+    rows = open_object(dataset)[""]
+    differing = _kinds(feature) ^ _kinds(rows.features[name])
+    return rows if feature in (None, UNTYPED) or differing <= _STORED_AS_GIVEN else None
+
+
+def _from_values(name: str, values: Any, feature: Any) -> Rows:
     typed = hasattr(values, "type") or hasattr(values, "dtype")
     values = values if typed or isinstance(values, list) else list(values)
     source: Any = {name: values}
     if not isinstance(values, pa.Array | pa.ChunkedArray) and _needs_encoding(values, feature):
         source = _encoded(name, list(values), feature)
     try:
-        rows = open_object(source)[""]
+        return open_object(source)[""]
     except DataError as error:
         try:
-            rows = open_object({name: _plain(values, feature)})[""]
+            return open_object({name: _plain(values, feature)})[""]
         except (DataError, pa.ArrowException, OverflowError, TypeError, ValueError):
             raise TableError(error.message, help=error.help) from None
-    found = rows.to_arrow().column(0)
-    if feature in (None, UNTYPED):
-        return found, rows.features[name]
-    feature = settled(feature, rows.features[name])
-    return fitted(name, found, rows.features[name], feature), feature
 
 
 def is_exactly(type: pa.DataType, given: Any, feature: Any) -> bool:
@@ -60,7 +72,9 @@ def fitted(name: str, values: Any, given: Any, feature: Any) -> pa.ChunkedArray:
         raise UnfitValues(
             f"Column {name!r} holds {type_name(feature)}, and the new values do not fit: {error}. "
             "Nothing was committed.",
-            help="convert the values, or change the column's type with add_column(..., replace=True)",
+            help="pass the labels' names, which ClassLabel.int2str gives, in place of their numbers"
+            if isinstance(error, OtherLabels)
+            else "convert the values, or change the column's type with add_column(..., replace=True)",
         ) from None
     return pa.chunked_array(chunks, type)
 
