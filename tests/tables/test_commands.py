@@ -98,6 +98,16 @@ def test_empty_rows_come_back_from_csv_or_are_mentioned(run, tmp_path):
         )
 
 
+def test_floats_come_back_from_csv_as_the_same_floats(tmp_path):
+    data = {"whole": [1.0, None, -3.0], "mixed": [1.0, 0.1, 1e-7], "huge": [1e15, 1e22, 2.0], "n": [1, 2, 3]}
+    table = create_table(tmp_path / "t", data).add_column(
+        "narrow", [1, 2**30, 3], feature=datasets.Value("float32")
+    )
+    export(table, tmp_path / "out.csv")
+    found = create_table(tmp_path / "back", tmp_path / "out.csv").to_arrow().to_pydict()
+    assert repr(found) == repr(table.to_arrow().to_pydict())
+
+
 def test_splits_become_tables_and_export_together(run, tmp_path):
     run("import", ASSETS / "tokens", tmp_path / "t")
     assert list(find_splits(tmp_path / "t")) == ["train", "validation"]

@@ -51,6 +51,15 @@ def _count_blank_rows(columns: list[pa.Array]) -> int:
     return int(pc.sum(blank).as_py())
 
 
+def _with_point(floats: pa.Array) -> pa.Array:
+    """Arrow writes 1.0 as 1, and a column of such values would be read back as integers."""
+    import pyarrow.compute as pc
+
+    # From 1e15 on there is an exponent, and too many digits would be read back as text.
+    whole = pc.and_(pc.equal(pc.floor(floats), floats), pc.less(pc.abs(floats), 1e15))
+    return floats.cast(pa.int64(), safe=False).cast(pa.decimal128(20, 1)) if pc.all(whole).as_py() else floats
+
+
 def write_csv(
     file: BinaryIO, schema: pa.Schema, batches: Iterable[pa.RecordBatch], *, escape_formulas: bool
 ) -> None:
@@ -75,7 +84,7 @@ def write_csv(
                 None if value is None else _json.encode(value).decode() for value in values.to_pylist()
             )
             return guarded(f"column {name!r}", pa.array((t and t.strip('"') for t in encoded), pa.string()))
-        return values
+        return _with_point(values) if pa.types.is_floating(values.type) else values
 
     names = guarded("the header", pa.array(schema.names)).to_pylist()
     csv.write_csv(pa.Table.from_arrays([pa.array([], pa.string())] * len(names), names), file)
