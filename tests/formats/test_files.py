@@ -106,6 +106,47 @@ def test_the_first_sheet_with_a_table_is_read_unless_one_is_named(read):
         read(content, "data.xlsx", sheet="Three")
 
 
+def test_a_merged_cell_counts_for_each_row_that_it_spans(read):
+    rows = [
+        ["label", "text", "by"],
+        ["pos", "a", "x"],
+        [None, "b"],
+        [None, "c"],
+        ["neg", "d"],
+        [],
+        [None, "e"],
+    ]
+    book = workbook(Data=rows)
+    for cells in ("A2:A4", "C2:C3", "A5:A6", "B5:C6"):
+        book["Data"].merge_cells(cells)
+    assert [tuple(row.values()) for row in read(saved_with(book.save), "data.xlsx")] == [
+        ("pos", "a", "x"),
+        ("pos", "b", "x"),
+        ("pos", "c", None),
+        ("neg", "d", None),
+        (None, "e", None),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("value", "format", "wanted"),
+    [
+        (12345678, r"00000\-0000", "01234-5678"),
+        (1234567, '000"-"00"-"0000', "001-23-4567"),
+        (501, "00000;@", "00501"),
+        (123456, "00-00", 123456),
+        (5, "0.00", 5),
+        (0.125, "0.0%", 0.125),
+        (datetime.timedelta(hours=30, seconds=5), "[h]:mm:ss", "30:00:05"),
+        (datetime.timedelta(minutes=-90), "[h]:mm:ss", "-1:30:00"),
+    ],
+)
+def test_codes_and_durations_read_as_the_sheet_shows_them(read, value, format, wanted):
+    book = workbook(Data=[["x"], [value]])
+    book["Data"]["A2"].number_format = format
+    assert read(saved_with(book.save), "data.xlsx") == [{"x": wanted}]
+
+
 def test_a_formula_with_no_result_is_mentioned(read):
     with pytest.warns(DataWarning, match="cell B2 is a formula"):
         read(saved_with(workbook(Data=[["a", "b"], [1, "=A2+1"]]).save), "data.xlsx")
@@ -148,8 +189,12 @@ def test_a_folder_that_is_not_one_dataset_is_refused(tmp_path, files, message):
 def test_a_table_is_read_through_its_versions_and_never_as_loose_files(tmp_path, rows_of):
     table = greenflag.create_table(tmp_path / "table", TABLE).delete([0])
     assert rows_of(table) == [{"text": "b", "label": 1}]
-    with pytest.raises(DataError, match="greenflag table export"):
-        open_data(tmp_path / "table")
+    greenflag.create_table(tmp_path / "splits" / "train", TABLE)
+    for name in ("table", "table@1", "table@v1/", "splits", "splits@v1"):
+        with pytest.raises(DataError, match="greenflag table export"):
+            open_data(f"{tmp_path}/{name}")
+    with pytest.raises(DataError, match="other@1 does not exist"):
+        open_data(tmp_path / "other@1")
 
 
 def test_a_missing_source_is_named(tmp_path):

@@ -13,8 +13,9 @@ DELIMITED = (".csv", ".tsv", ".tab", ".psv")
 JSON_LINES = (".jsonl", ".ndjson")
 _DATA = (*DELIMITED, *JSON_LINES, ".json", ".parquet", ".pq", ".arrow", ".feather", ".ipc", ".xlsx", ".xlsm")
 _NOT_DATA = (DICT, INFO, STATE, "dataset_infos.json", "dataset-metadata.json")
+_TABLE = "versions/000000000001.json"
 _VERSIONED = {
-    "versions/000000000001.json": (
+    _TABLE: (
         "a greenflag table",
         "use `greenflag table export`, or in Python pass open_table(...)",
     ),
@@ -52,6 +53,7 @@ def find_files(location: str) -> dict[str, list[str]]:
                 help="greenflag reads CSV, TSV, JSON, JSON Lines, Parquet, Arrow and xlsx; "
                 "for files with other extensions, give a glob such as 'folder/*.txt'",
             )
+        _refuse_table_version(location)
         raise DataError(f"{location} does not exist.", help="check the path")
     splits = _by_split(sorted(names, key=_natural_order), location)
     return {split: [locations.child(folder, name) for name in found] for split, found in splits.items()}
@@ -68,6 +70,14 @@ def _refuse_versioned(location: str, names: list[str]) -> None:
     for marker, (what, help) in _VERSIONED.items():
         if any(f"/{marker}" in f"/{name}" for name in names):
             raise DataError(f"{location} holds {what}, not plain data files.", help=help)
+
+
+def _refuse_table_version(location: str) -> None:
+    """`path@version` is no file, but the user knows it to exist."""
+    path, _, version = location.rstrip("/").rpartition("@")
+    if path and "/" not in version:
+        markers = [_TABLE, *(f"{split}/{_TABLE}" for split in dict.fromkeys(SPLITS.values()))]
+        _refuse_versioned(path, [name for name in markers if locations.is_file(locations.child(path, name))])
 
 
 def _is_data(name: str) -> bool:

@@ -18,11 +18,13 @@ from greenflag.formats.header import filled, find_header, report_header
 from greenflag.formats.names import folded
 from greenflag.formats.notices import warn
 from greenflag.formats.options import ReadOptions
+from greenflag.formats.sheet_xml import scan_sheet, unmerged
 from greenflag.progress import progress
 
 MAX_UNPACKED_BYTES = 4 << 30
 _SAMPLE_ROWS = 500
 _ESCAPE = re.compile(r"_x(00[01][0-9A-Fa-f])_")
+_CODE = re.compile("0+([- ]0+)*")
 
 
 def read_sheet(content: pa.Buffer, name: str, options: ReadOptions) -> Grid:
@@ -50,6 +52,8 @@ def _read(content: pa.Buffer, name: str, options: ReadOptions) -> Grid:
         if not any(member.startswith("xl/") for member in archive.namelist()):
             raise ValueError("it is a zip archive with no workbook in it")
     book = openpyxl.load_workbook(pa.BufferReader(content), read_only=True, data_only=True)
+    # Some releases of openpyxl would make a duration a day in 1900, so it is left as a number of days.
+    book._date_formats = set(book._date_formats) - set(book._timedelta_formats)
     decimal = options.decimal or "."
     sheet = _choose(book.worksheets, name, options.sheet)
     sample = list(islice(_rows(sheet, decimal), (options.header_row or 0) + _SAMPLE_ROWS))
@@ -63,10 +67,13 @@ def _read(content: pa.Buffer, name: str, options: ReadOptions) -> Grid:
     width = max(map(len, sample))
     header = [] if options.header_row == 0 else sample[index]
     first = 0 if options.header_row == 0 else index + 1
+    with zipfile.ZipFile(pa.BufferReader(content)) as archive, archive.open(sheet._worksheet_path) as xml:
+        facts = scan_sheet(xml)
 
     def body() -> Iterator[list[str]]:
+        rows = enumerate(islice(_rows(sheet, decimal), first, None), first + 1)
         with progress(f"Reading {name}") as advance:
-            for number, row in enumerate(islice(_rows(sheet, decimal), first, None), first + 1):
+            for number, row in unmerged(rows, facts.merged) if facts.merged else rows:
                 if len(row) > width:
                     raise DataError(
                         f"{name}, row {number}: column {len(row)} has a value but no header.",
@@ -79,7 +86,11 @@ def _read(content: pa.Buffer, name: str, options: ReadOptions) -> Grid:
     grid = store_grid(
         name, header + [""] * (width - len(header)), batched(body(), text_schema(width, name)), None
     )
-    _check_formulas(content, sheet, name)
+    if facts.uncomputed:
+        warn(
+            f"{name}: cell {facts.uncomputed} is a formula with no saved result. Such cells were "
+            "read as empty. Open the workbook in a spreadsheet and save it."
+        )
     return grid
 
 
@@ -123,25 +134,28 @@ def _text(cell: Any, decimal: str) -> str:
     if isinstance(value, datetime.datetime):
         is_date = value.time() == datetime.time() and "h" not in cell.number_format.lower()
         return value.date().isoformat() if is_date else value.isoformat(" ")
-    if isinstance(value, int) or (isinstance(value, float) and value.is_integer() and abs(value) < 1e15):
-        # The format 00000 is how a spreadsheet keeps the zeros of a postal code.
-        digits = len(cell.number_format) if set(cell.number_format) == {"0"} else 1
-        return f"{int(value):0{digits}}"
-    return repr(value).replace(".", decimal) if isinstance(value, float) else str(value)
+    if not isinstance(value, int | float):
+        return str(value)
+    if cell._style_id in cell.parent.parent._timedelta_formats:
+        return _elapsed(datetime.timedelta(milliseconds=round(value * 86_400_000)))
+    if isinstance(value, int) or (value.is_integer() and abs(value) < 1e15):
+        return _padded(int(value), cell.number_format)
+    return repr(value).replace(".", decimal)
 
 
-def _check_formulas(content: pa.Buffer, sheet: Any, name: str) -> None:
-    """A formula that no spreadsheet has computed reads as an empty cell."""
-    uncomputed = re.compile(
-        rb'<c r="([A-Z]+\d+)"(?![^>]*t="str")[^>]*><f[^>]*>[^<]*</f>(?:<v ?/>|<v></v>)?</c>'
-    )
-    with zipfile.ZipFile(pa.BufferReader(content)) as archive, archive.open(sheet._worksheet_path) as xml:
-        tail = b""
-        while chunk := xml.read(1 << 20):
-            if match := uncomputed.search(tail + chunk):
-                warn(
-                    f"{name}: cell {match[1].decode()} is a formula with no saved result. Such cells were "
-                    "read as empty. Open the workbook in a spreadsheet and save it."
-                )
-                return
-            tail = chunk[-10_000:]
+def _padded(number: int, format: str) -> str:
+    """Formats such as 00000 and 000-00-0000 are how a spreadsheet keeps the zeros of a code."""
+    if format == "General" or not _CODE.fullmatch(pattern := re.sub(r'[\\"]|;@$', "", format)):
+        return str(number)
+    places = pattern.count("0")
+    digits = f"{number:0{places}}"
+    if number < 0 or len(digits) > places:
+        return digits
+    rest = iter(digits)
+    return "".join(next(rest) if mark == "0" else mark for mark in pattern)
+
+
+def _elapsed(value: datetime.timedelta) -> str:
+    """As the sheet shows it, 30:00:00, where Python would write "1 day, 6:00:00"."""
+    hours, rest = divmod(abs(value), datetime.timedelta(hours=1))
+    return f"{'-' * (value.days < 0)}{hours}{str(rest)[1:]}"
