@@ -363,3 +363,10 @@ def test_the_quick_test_for_numbers_agrees_with_a_pattern():
         ]
         wanted = "" if len(fitting) == 2 else next(iter(fitting), None)
         assert numbers.plain_mark(pa.array(["x", *cells], pa.string())[1:]) == wanted, cells
+
+
+@pytest.mark.parametrize("mark", ["", "\ufeff"])
+def test_a_repeated_header_is_mentioned(read, mark):
+    with pytest.warns(DataWarning, match="row 2 repeats the header"):
+        assert len(read(f"{mark}text,label\na,pos\n{mark}text,label\nb,neg\n")) == 3
+    assert len(read("text,label\na,label\ntext,neg\n")) == 2

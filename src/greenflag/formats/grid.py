@@ -52,6 +52,8 @@ def store_grid(name: str, header: Cells, batches: Iterable[pa.RecordBatch], deli
     num_rows = 0
     one_column = len(header) == 1 and delimiter is not None
     filled = _without_blank_lines(batches, name) if one_column else map(_without_empty_rows, batches)
+    if len(used) > 1:
+        filled = _noting_headers(filled, header, name)
 
     def write(file: pa.NativeFile) -> None:
         nonlocal num_rows
@@ -112,6 +114,29 @@ def _without_blank_lines(batches: Iterable[pa.RecordBatch], name: str) -> Iterat
             else f"{between:,} empty lines between its rows were"
         )
         warn(f'{name} has one column, and {lines} left out. To keep a missing value, write "" on its line.')
+
+
+def _noting_headers(batches: Iterable[pa.RecordBatch], header: Cells, name: str) -> Iterator[pa.RecordBatch]:
+    """Files joined with `cat` repeat their header, which in columns of text would pass for a row."""
+    first, *others = [index for index, cell in enumerate(header) if cell.strip()]
+    unread, position = iter(batches), 0
+    for batch in unread:
+        yield batch
+        same = pa.scalar(True)
+        for index in reversed(others):
+            if not pc.any(same := pc.and_(same, pc.equal(batch.column(index), header[index]))).as_py():
+                break
+        else:
+            # A later file's byte-order mark stays in its first cell.
+            same = pc.and_(same, pc.equal(pc.utf8_ltrim(batch.column(first), "\ufeff"), header[first]))
+            if (row := pc.index(same, True).as_py()) >= 0:
+                warn(
+                    f"{name}: row {position + row + 1:,} repeats the header, and was kept. "
+                    "If it is not data, remove it."
+                )
+                break
+        position += batch.num_rows
+    yield from unread
 
 
 def _without_empty_rows(batch: pa.RecordBatch) -> pa.RecordBatch:
