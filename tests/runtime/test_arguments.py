@@ -101,6 +101,109 @@ def test_booleans_reach_click(script):
     ]
 
 
+def test_booleans_reach_the_rarer_options_of_click():
+    script = """
+    import click, json
+    @click.group()
+    @click.option("--log", is_flag=True)
+    @click.option("--mode")
+    @click.option("--cache", is_flag=True, default=True)
+    def main(**options):
+        seen.append(options)
+    @main.command()
+    @click.option("--log")
+    @click.option("--amp", is_flag=True, default=True)
+    @click.option("--shuffle/--no-shuffle", default=True)
+    @click.option("--verbose", count=True)
+    def fit(**options):
+        print(json.dumps([*seen, options]))
+    seen = []
+    main()
+    """
+    args = "--mode fit --cache false fit --log false --amp true --no-shuffle true --verbose true"
+    assert result_of(finish(script, args=args.split())) == [
+        {"log": False, "mode": "fit", "cache": False},
+        {"log": "false", "amp": True, "shuffle": False, "verbose": 1},
+    ]
+
+
+def test_booleans_reach_optparse_and_getopt():
+    script = """
+    import getopt, json, optparse, sys
+    parser = optparse.OptionParser()
+    parser.add_option("--fast", action="store_true", default=True)
+    parser.add_option("-q", action="store_true")
+    parser.add_option("--name")
+    options, rest = parser.parse_args()
+    print(json.dumps([vars(options), rest, getopt.getopt(sys.argv[1:], "q", ["fast", "name="])]))
+    """
+    assert result_of(finish(script, args={"fast": False, "-q": True, "name": "false"})) == [
+        {"fast": False, "q": True, "name": "false"},
+        [],
+        [[["-q", ""], ["--name", "false"]], []],
+    ]
+
+
+@pytest.mark.parametrize(
+    ("rest", "args", "expected"),
+    [
+        (
+            "add_subparsers().add_parser('fit').add_argument('--cuda')",
+            "--size true false --debug true fit --cuda false",
+            {"size": [True, False], "debug": True, "cuda": "false"},
+        ),
+        (
+            "add_argument('rest', nargs=argparse.REMAINDER)",
+            "--debug false go --cuda-off false",
+            {"debug": False, "rest": ["go", "--cuda-off", "false"]},
+        ),
+        (
+            "add_argument('program'); parser.add_argument('rest', nargs=argparse.REMAINDER)",
+            "go --debug false",
+            {"program": "go", "rest": ["--debug", "false"]},
+        ),
+        (
+            "add_argument('--rest', nargs=argparse.REMAINDER)",
+            "--rest --debug false",
+            {"rest": ["--debug", "false"]},
+        ),
+    ],
+)
+def test_words_for_a_subcommand_or_another_program_are_left_as_they_are(rest, args, expected):
+    own = declare(
+        debug="action='store_true'", size="nargs=2, type=bool", **{"cuda-off": "action='store_true'"}
+    )
+    found = result_of(finish(own.replace(REPORT, f"\nparser.{rest}{REPORT}"), args=args.split()))
+    assert found.items() >= expected.items()
+
+
+def test_an_intermixed_parse_keeps_its_positional_words():
+    script = PARSER + "parser.add_argument('--n')\nparser.add_argument('files', nargs='*')\n"
+    run = finish(
+        script + "print(json.dumps(vars(parser.parse_intermixed_args())))", args=["a", "--n", "1", "b"]
+    )
+    assert result_of(run) == {"n": "1", "files": ["a", "b"]}
+
+
+def test_asking_a_script_for_help_is_no_failure():
+    assert finish(declare(n=""), args=["--help", "--n", "1"]).status == "succeeded"
+
+
+@pytest.mark.parametrize("method", ["fork", "spawn"])
+def test_a_worker_may_parse_flags_of_its_own(method):
+    script = f"""
+    import argparse, json, multiprocessing
+    def option(name):
+        parser = argparse.ArgumentParser()
+        parser.add_argument("--" + name, type=float)
+        return getattr(parser.parse_known_args()[0], name)
+    if __name__ == "__main__":
+        with multiprocessing.get_context("{method}").Pool(1) as pool:
+            print(json.dumps([option("a"), pool.apply_async(option, ["b"]).get(60)]))
+    """
+    assert result_of(finish(script, args={"a": 1, "b": -1e-05})) == [1, -1e-05]
+
+
 CLASSIC = PARSER + "parser.add_argument('--train-batch-size', type=int, default=32)\n"
 TRAIN = "\nprint('trained')"
 

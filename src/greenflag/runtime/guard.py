@@ -4,6 +4,7 @@ That is at the parse when the source shows that no other can follow; otherwise w
 and for a flag that a later parser might still declare, when the script ends.
 """
 
+import contextlib
 import os
 import sys
 import traceback
@@ -40,7 +41,7 @@ class Guard:
     ) -> None:
         """`taken` are flags that a parser used; `surplus` has the values it left over from some of them."""
         self._declared.update(declared)
-        self._untaken = [flag for flag in self._untaken if flag not in taken or flag in surplus]
+        self.take(flag for flag in taken if flag not in surplus)
         self._surplus.update(surplus)
         stack = list(traceback.walk_stack(sys._getframe()))
         self._place = notes.users_place(self._spec, stack)
@@ -48,6 +49,13 @@ class Guard:
             readers = self._readers()
             if readers.parses_once() and not readers.is_waived:
                 self._fail([flag for flag in self._untaken if not readers.might_read(flag.lstrip("-"))])
+
+    def take(self, flags: Iterable[str]) -> None:
+        taken = set(flags).intersection(self._untaken)
+        self._untaken = [flag for flag in self._untaken if flag not in taken]
+        for flag in () if self.in_script else taken:
+            with contextlib.suppress(OSError):
+                open(self._receipt(flag), "w").close()
 
     def before_training(self) -> None:
         if not self._training:
@@ -65,10 +73,16 @@ class Guard:
         named = [flag for flag in self._untaken if flag in words]
         return "; ".join(map(self._suggest, named)) if named and self._place is not None else None
 
+    def _receipt(self, flag: str) -> str:
+        """The file by which a worker tells the script that a parser of its own took this flag."""
+        index = [argument.flag for argument in self._spec.arguments].index(flag)
+        return self._spec.private("notes", "taken-{}".format(index))
+
     def _is_on(self) -> bool:
         return bool(self._untaken) and self._spec.guard_arguments and self.in_script
 
     def _dropped(self, parsing_is_over: bool) -> List[str]:
+        self._untaken = [flag for flag in self._untaken if not os.path.exists(self._receipt(flag))]
         if not self._is_on():
             return []
         readers = self._readers()

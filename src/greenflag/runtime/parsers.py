@@ -1,46 +1,22 @@
-"""Hands each argument to argparse or click in the form that the script declared."""
+"""Hands each argument to argparse in the form that the script declared."""
 
-from typing import Any, Callable, Dict, List, Optional
+import sys
+from typing import Any, Dict, List, Optional
 
-from . import notes
+from . import notes, other_parsers
+from .booleans import TRUTH, respell, stored_switch
 from .guard import Guard
 from .patching import when_imported, wrap
 from .spec import Argument, Spec
 
-_TRUTH = {"true": True, "false": False, "1": True, "0": False}
 _SPELLINGS = {True: ("True", "true", "1"), False: ("False", "false", "0", "")}
+# argparse's own values of `nargs`, as importing it here would slow the start of every process.
+_SUBCOMMAND, _REMAINDER, _SET_ASIDE = "A...", "...", "==SUPPRESS=="
 
 
 def install(spec: Spec, guard: Guard) -> None:
     when_imported("argparse", _Argparse(spec, guard).patch)
-    when_imported("click.core", lambda module: _patch_click(spec, module, "Command", "Group", "MultiCommand"))
-    when_imported("typer.core", lambda module: _patch_click(spec, module, "TyperCommand", "TyperGroup"))
-
-
-def _respell(spec: Spec, words: List[str], spell: Callable[[Argument], Optional[List[str]]]) -> List[str]:
-    """`words`, with each boolean that we sent replaced by what `spell` makes of it."""
-    words = list(words)
-    for argument in spec.arguments:
-        if not argument.flag or not argument.words or argument.words[0].lower() not in _TRUTH:
-            continue
-        joined = ["{}={}".format(argument.flag, argument.words[0]), *argument.words[1:]]
-        for sent in ([argument.flag, *argument.words], joined):
-            at = next((at for at in range(len(words)) if words[at : at + len(sent)] == sent), None)
-            spelt = None if at is None else spell(argument)
-            if at is not None and spelt is not None:
-                words[at : at + len(sent)] = spelt
-                break
-    return words
-
-
-def _switch(argument: Argument, opposite: Optional[str], has_positionals: bool) -> Optional[List[str]]:
-    """The words for a flag that takes no value."""
-    word, rest = argument.words[0], argument.words[1:]
-    if word.isdigit() and has_positionals:
-        return None
-    if _TRUTH[word.lower()]:
-        return [argument.flag, *rest]
-    return [opposite, *rest] if opposite else rest
+    other_parsers.install(spec)
 
 
 class _Argparse:
@@ -65,9 +41,14 @@ class _Argparse:
         outermost = not self._parsers
         self._parsers.append(parser)
         try:
-            spelt = _respell(self._spec, words, lambda argument: _spell(parser, namespace, argument))
+            end = _end_of_own_words(parser, words)
+            spelt = respell(self._spec, words, lambda argument: _spell(parser, namespace, argument), end)
             namespace, left = original(parser, spelt, namespace, *args, **kwargs)
             parsers = self._parsers
+        except SystemExit as stop:
+            if not stop.code:  # --help or --version
+                self._guard.take(str(word).partition("=")[0] for word in words)
+            raise
         finally:
             if outermost:
                 self._parsers = []
@@ -80,7 +61,9 @@ class _Argparse:
         arguments = [argument for argument in self._spec.arguments if argument.flag in given]
         taken = [argument for argument in arguments if argument.flag not in unknown]
         surplus: Dict[str, List[str]] = {}
-        for argument in taken:
+        # An intermixed parse may leave every positional word for a second pass.
+        is_first_pass = any(each.nargs == _SET_ASIDE for each in parsers[0]._get_positional_actions())
+        for argument in () if is_first_pass else taken:
             action = next(filter(None, (_action(parser, argument.flag) for parser in parsers)), None)
             room = {None: 1, "?": 1}.get(action.nargs, action.nargs) if action else None
             extra = argument.words[room:] if isinstance(room, int) and room > 0 else []
@@ -92,7 +75,9 @@ class _Argparse:
 
     def _classify(self, original: Any, parser: Any, word: str) -> Any:
         """argparse would take a value such as -1e-5 for a flag."""
-        return None if word in self._dashed_values and self._guard.in_script else original(parser, word)
+        # A worker has the script's own command line, and may parse it again.
+        is_ours = self._guard.in_script or sys.argv[1:] == self._spec.argv
+        return None if word in self._dashed_values and is_ours else original(parser, word)
 
     def _error(self, original: Any, parser: Any, message: str) -> Any:
         cause = "The script refused its arguments: " + message
@@ -108,6 +93,37 @@ def _action(parser: Any, flag: str) -> Any:
     return matches[0] if len(set(map(id, matches))) == 1 else None
 
 
+def _end_of_own_words(parser: Any, words: List[str]) -> Optional[int]:
+    """Where the words begin that go, unread, to a subcommand or a REMAINDER."""
+    positionals = [action.nargs for action in parser._get_positional_actions()]
+    places: List[object] = []  # the `nargs` that each positional word is sure to go to
+    for nargs in positionals:
+        places += [nargs] * (nargs if isinstance(nargs, int) else nargs not in ("?", "*"))
+    action, values = None, 0
+    for at, word in enumerate(map(str, words)):
+        if word.startswith("-") and not word[1:2].isdigit():
+            action, values = _action(parser, word), 0
+            if action is not None and action.nargs == _REMAINDER:
+                return at + 1
+        elif action is not None and _takes(action, values, word):
+            values += 1
+        elif places:
+            action = None
+            if places.pop(0) in (_SUBCOMMAND, _REMAINDER):
+                return at
+            if places[:1] == [_REMAINDER]:
+                return at + 1
+    return None
+
+
+def _takes(action: Any, values: int, word: str) -> bool:
+    """Whether an option that has `values` words already takes this one too."""
+    if action.nargs == 0:
+        return values == 0 and word.lower() in ("true", "false")
+    room = {None: 1, "?": 1}.get(action.nargs, action.nargs)
+    return not isinstance(room, int) or values < room
+
+
 def _spell(parser: Any, namespace: Any, argument: Argument) -> Optional[List[str]]:
     action = _action(parser, argument.flag)
     if action is None:
@@ -119,20 +135,13 @@ def _spell(parser: Any, namespace: Any, argument: Argument) -> Optional[List[str
         negative = argument.flag.startswith("--no-")
         names = [name for name in action.option_strings if name.startswith("--")]
         opposite = next((name for name in names if name.startswith("--no-") != negative), None)
-    name = argument.flag.lstrip("-").replace("-", "_")
-    if action.const is False and action.dest == name and not name.startswith(("no_", "disable", "dont")):
-        # `--shuffle` with store_false turns shuffling off, so it is false that passes the flag.
-        argument = argument._replace(words=[str(not _TRUTH[argument.words[0].lower()]), *argument.words[1:]])
-    words = _switch(argument, opposite, bool(parser._get_positional_actions()))
-    if words is not None and argument.flag not in words and isinstance(action.const, bool):
-        # Leaving the switch out is not enough when its default is on, or None.
-        setattr(namespace, action.dest, not action.const)
-    return words
+    has_positionals = bool(parser._get_positional_actions())
+    return stored_switch(argument, namespace, action.dest, action.const, opposite, has_positionals)
 
 
 def _spell_value(action: Any, word: str) -> str:
     """The spelling of true or false that this option's `type` reads rightly; for `type=bool` false is ""."""
-    value = _TRUTH.get(word.lower())
+    value = TRUTH.get(word.lower())
     if value is None or (word.isdigit() and action.type is not bool):
         return word
     candidates = (word, *_SPELLINGS[value])
@@ -149,19 +158,3 @@ def _spell_value(action: Any, word: str) -> str:
         if result == value or not isinstance(result, int):
             return candidate
     return word
-
-
-def _patch_click(spec: Spec, module: Any, *classes: str) -> None:
-    def parse(original: Any, command: Any, context: Any, args: List[str]) -> Any:
-        def spell(argument: Argument) -> Optional[List[str]]:
-            for option in command.params:
-                if getattr(option, "is_flag", False) and argument.flag in option.opts:
-                    has_positionals = any(each.param_type_name == "argument" for each in command.params)
-                    return _switch(argument, next(iter(option.secondary_opts), None), has_positionals)
-            return None
-
-        return original(command, context, _respell(spec, args, spell))
-
-    for name in classes:
-        if name in vars(module):
-            wrap(module, name + ".parse_args", parse)
