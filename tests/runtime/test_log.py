@@ -1,6 +1,8 @@
+import base64
 import json
 from itertools import pairwise
 from pathlib import Path
+from urllib.parse import quote
 
 import pytest
 from hypothesis import given, settings
@@ -46,6 +48,21 @@ def test_a_secret_is_masked_in_a_line_too_long_to_hold(tmp_path, monkeypatch):
     monkeypatch.setenv("TOKEN", SECRET)
     text, _ = logged(tmp_path, [b"x" * 2**21 + SECRET.encode()[:5], SECRET.encode()[5:]])
     assert text.replace("x", "") == "\n***\n"
+
+
+def test_a_secret_is_masked_when_it_is_encoded(tmp_path, monkeypatch):
+    monkeypatch.setenv("TOKEN", SECRET)
+    raw = SECRET.encode()
+    forms = [quote(SECRET), str(raw)[2:-1], ascii(SECRET)[1:-1], json.dumps(SECRET, ensure_ascii=False)[1:-1]]
+    assert logged(tmp_path, [" ".join(forms).encode()])[0] == "*** *** *** ***\n"
+    for user in (b"", b"a:", b"ab:", b"abc:"):
+        text, _ = logged(tmp_path, [base64.b64encode(user + raw)])
+        assert "***" in text and len(text) < 16
+
+
+def test_a_long_line_that_resembles_a_bar_is_kept(tmp_path):
+    line = " 1%|| " * 50_000
+    assert logged(tmp_path, [f"\r{line}\n".encode()])[0] == line + "\n"
 
 
 def test_progress_bars_become_a_few_plain_lines():

@@ -14,7 +14,7 @@ from .spec import Spec
 SECONDS_BETWEEN_BARS = 15.0
 MAX_LINE_CHARACTERS = 1 << 20
 _ESCAPES = re.compile(r"\x1b(\[[0-9;?]*[ -/]*[@-~]|\][^\x07\x1b]*(\x07|\x1b\\))")
-_UNFINISHED_BAR = re.compile(r"(^|\s)\d{1,2}%\|.*\| .*\[[^\]]*\]\s*$")
+_UNFINISHED_BAR = re.compile(r"(^|\s)\d{1,2}%\|")
 
 
 class Log:
@@ -40,7 +40,7 @@ class Log:
         kept, bar = [], self._bar
         for line in lines:
             text = _visible(line)
-            if "\r" in line and _UNFINISHED_BAR.search(text):  # A nested bar ends its drawings with newlines.
+            if "\r" in line and _is_unfinished_bar(text):  # A nested bar ends its drawings with newlines.
                 bar = text
             elif text.strip() or not bar:
                 kept.append(text)
@@ -95,6 +95,13 @@ class Log:
             self._shown = bar
             with contextlib.suppress(OSError), open(self._bar_path, "w", encoding="utf-8") as file:
                 file.write(self._masker.text(bar))
+
+
+def _is_unfinished_bar(text: str) -> bool:
+    """In steps, because one pattern for it all takes minutes to refuse a long line."""
+    start = _UNFINISHED_BAR.search(text)
+    counts = text[start.end() :].partition("| ")[2].rstrip() if start else ""
+    return "[" in counts and counts.endswith("]")
 
 
 def _visible(line: str) -> str:

@@ -1,9 +1,10 @@
 """Keeps secret values out of what we write."""
 
+import base64
 import json
 import os
 import re
-from typing import Any, Iterable, Mapping, Set
+from typing import Any, Iterable, Iterator, Mapping, Set
 from urllib.parse import quote, quote_plus
 
 MASK = "***"
@@ -51,9 +52,20 @@ def _is_distinctive(value: str) -> bool:
 
 
 def _forms(value: str) -> Set[str]:
-    """A secret as it is printed: plain, quoted, in a URL, or a line at a time."""
+    """A secret as it is printed: plain, quoted, as bytes, in a URL, in base64, or a line at a time."""
     value = value.strip()
     raw = os.fsencode(value)
-    forms = {value, repr(value)[1:-1], json.dumps(value)[1:-1], quote(raw, safe=""), quote_plus(raw)}
+    forms = {value, repr(value)[1:-1], ascii(value)[1:-1], repr(raw)[2:-1]}
+    forms.update(json.dumps(value, ensure_ascii=escaped)[1:-1] for escaped in (True, False))
+    forms.update((quote(raw), quote(raw, safe=""), quote_plus(raw)))
+    forms.update(_in_base64(raw) if _is_distinctive(value) else ())
     forms.update(filter(_is_distinctive, map(str.strip, value.splitlines())))
     return forms - {""}
+
+
+def _in_base64(raw: bytes) -> Iterator[str]:
+    """The characters that depend on `raw` alone, wherever it starts: Basic auth encodes `user:secret`."""
+    for offset in range(3):
+        first, last = (offset * 8 + 5) // 6, (offset + len(raw)) * 8 // 6
+        for encode in (base64.b64encode, base64.urlsafe_b64encode):
+            yield encode(bytes(offset) + raw).decode()[first:last]
