@@ -84,6 +84,14 @@ def test_a_script_that_fails_in_a_shell_line_fails_the_run(cell, expected):
     assert all(text in run.failure for text in expected or ()), run.failure
 
 
+def test_a_shell_line_sees_the_notebooks_variables_and_waits_for_no_answer():
+    cells = [
+        "line = 'outer'\ndef f(name):\n    !echo {name} {line}\nf('inner')",
+        "!read answer || echo nobody",
+    ]
+    assert list(finish(write_notebook("job/train.ipynb", *cells)).logs()) == ["inner outer", "nobody"]
+
+
 def test_a_flag_that_a_notebook_drops_fails_it():
     run = finish(write_notebook("job/train.ipynb", PARSE), args={"max_steps": 2})
     assert "did you mean --max-steps?" in run.failure

@@ -12,6 +12,7 @@ from support.jobs import finish, log_of, result_of, write
     [
         ("input('Start training? [y/n] ')", "Start training? [y/n]", "as an argument"),
         ("import getpass; getpass.getpass('Database password: ')", "Database password:", "secrets"),
+        ("import click; click.confirm('Delete it?')", "Delete it?", "as an argument"),
         ("import huggingface_hub; huggingface_hub.login()", "Log in to the Hugging Face Hub", "HF_TOKEN"),
         ("from huggingface_hub import notebook_login; notebook_login()", "Log in to the", "HF_TOKEN"),
     ],
@@ -47,6 +48,27 @@ def test_a_hub_login_that_has_its_token_carries_on(monkeypatch):
 def test_a_loop_that_keeps_asking_is_ended(caught):
     run = finish(f"while True:\n    try:\n        input('Again? ')\n    except {caught}:\n        pass")
     assert '"Again?"' in run.failure
+
+
+def test_a_script_that_works_between_its_questions_is_not_ended():
+    script = """
+    import os
+    os.times = lambda: (epoch, 0, 0, 0, 0)  # a second of work in each
+    for epoch in range(30):
+        try:
+            input("Stop here? ")
+        except EOFError:
+            pass
+    """
+    assert finish(script).status == "succeeded"
+
+
+@pytest.mark.parametrize(
+    ("script", "expected"),
+    [("print('Sure?')\ninput()", "The job asked a question"), ("breakpoint()\nprint()", "`breakpoint()`")],
+)
+def test_a_prompt_without_words_is_explained(script, expected):
+    assert expected in finish(script).failure
 
 
 def test_a_script_that_copes_with_no_input_or_supplies_its_own_is_left_alone():

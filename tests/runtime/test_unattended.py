@@ -57,7 +57,9 @@ def test_a_prompt_in_a_batch_kernel_is_quoted(cells):
 
 def test_a_script_started_by_a_cell_cannot_wait_at_its_terminal():
     write("ask.py", "input('Go on? ')")
-    assert 'The job asked "Go on?"' in save_version(FIRST_CELL, f"!{sys.executable} ask.py")
+    printed = save_version(FIRST_CELL, f"!{sys.executable} ask.py", "!read answer || echo unanswered")
+    assert 'The job asked "Go on?"' in printed
+    assert "unanswered" in printed
 
 
 def test_prompts_still_work_while_somebody_is_there():

@@ -37,8 +37,9 @@ def record_exception(
         place = notes.file_place(spec, error.filename, error.lineno or 1)
         cause = "{}: {}".format(name, error.msg)
     for link in _chain(error):
-        # transformers catches the refusal of its trust_remote_code prompt and raises its own error.
-        if isinstance(link, PromptRefused) and (link is error or "trust_remote_code" in cause):
+        # click, and transformers over remote code, catch the refusal and raise errors of their own.
+        is_its_answer = link is error or name == "Abort" or "trust_remote_code" in cause
+        if isinstance(link, PromptRefused) and is_its_answer:
             cause, remedy = link.cause, link.remedy
     notes.leave(kind, cause, remedy, place)
 

@@ -6,6 +6,7 @@ import sys
 from typing import Any
 
 from . import failures, notes, process
+from .masking import Masker
 from .patching import wrap
 from .spec import Spec
 
@@ -20,22 +21,23 @@ def begin(argv: "list[str]") -> None:
     shell._greenflag_cells = {}
     with open(spec.private("cells.py"), encoding="utf-8") as cells:
         if "_exit_code" not in cells.read():  # Otherwise the notebook sees to failures itself.
-            wrap(shell, "system", _run_shell_line)
+            # Not `shell.system`, which fills in `{name}` from the variables of whoever called it.
+            wrap(sys.modules["ipykernel.zmqshell"], "system", _run_shell_line)
 
 
-def _run_shell_line(system: Any, line: str) -> None:
+def _run_shell_line(system: Any, line: str) -> Any:
     """A notebook goes on after a failed `!` line. It still does, but a failed script fails the run."""
-    spec, shell = process.job[0], sys.modules["IPython"].get_ipython()
+    spec = process.job[0]
     earlier = notes.read_all(spec, "exception")
-    system(line)
-    code = shell.user_ns.get("_exit_code")
+    code = system(line)
     if code and _RUNS_A_SCRIPT.search(line) and not notes.read_all(spec, "fatal"):
-        cause = "`!{}` ended with status {}.".format(line.strip()[:200], code)
+        cause = "`!{}` ended with status {}.".format(Masker(spec.secrets).text(line.strip())[:200], code)
         raised = [note for note in notes.read_all(spec, "exception") if note not in earlier]
         if raised:
             notes.leave("fatal", cause + "\n" + raised[0]["cause"], raised[0]["help"], raised[0])
         else:
             notes.leave("fatal", cause, "the log has its output; end the line with `|| true` if it may fail")
+    return code
 
 
 def before_cell(number: int, source: str) -> None:

@@ -12,8 +12,11 @@ from . import notes
 from .patching import announce, when_imported, wrap
 
 MAX_REFUSALS = 20
+WORK_SECONDS = 0.1  # of CPU time between two questions
 HUB_REMEDY = "put a token in HF_TOKEN and name it as a secret: --secrets HF_TOKEN (on Kaggle, attach it)"
+DEBUGGER_REMEDY = "remove the `breakpoint()` or `set_trace()`: nobody is there to use the debugger"
 _REMEDIES = (
+    (r"^\(Pdb\)|^ipdb>", DEBUGGER_REMEDY),
     (r"custom code|trust_remote_code", "read the model's code, then pass trust_remote_code=True"),
     (r"wandb", "put a key in WANDB_API_KEY and name it as a secret: --secrets WANDB_API_KEY"),
     (r"hugging ?face|\bhf\b|\bhub\b", HUB_REMEDY),
@@ -23,6 +26,7 @@ _REMEDIES = (
 
 _always_unattended = False
 _refusals: "Counter[str]" = Counter()
+_cpu_at_refusal = 0.0
 
 
 class PromptRefused(EOFError):
@@ -30,7 +34,9 @@ class PromptRefused(EOFError):
 
     def __init__(self, prompt: str) -> None:
         super().__init__(prompt)
-        self.cause = 'The job asked "{}", and nobody is there to answer.'.format(" ".join(prompt.split()))
+        # Many scripts print the question themselves, and then call a bare `input()`.
+        question = '"{}"'.format(" ".join(prompt.split())) if prompt.strip() else "a question"
+        self.cause = "The job asked {}, and nobody is there to answer.".format(question)
         self.remedy = next(remedy for pattern, remedy in _REMEDIES if re.search(pattern, prompt, re.I))
 
     def __str__(self) -> str:
@@ -54,18 +60,27 @@ def install(always_unattended: bool) -> None:
     when_imported("getpass", lambda module: wrap(module, "getpass", _ask_password))
     # A kernel puts these two in place of `input` and `getpass` before every cell.
     when_imported("ipykernel.kernelbase", _patch_kernel)
+    when_imported("ipykernel.zmqshell", lambda module: wrap(module, "system", _run_without_input))
     when_imported("huggingface_hub._login", _patch_hub_login)
 
 
 def _refuse(prompt: object) -> None:
+    global _cpu_at_refusal
     error = PromptRefused(str(prompt))
+    if _cpu_seconds() - _cpu_at_refusal > WORK_SECONDS:
+        _refusals.clear()  # A script that asks after each epoch, and goes on unanswered, is not stuck.
     _refusals[error.cause] += 1
     # A loop that catches the error and asks again would otherwise spin for ever.
     insists = _refusals[error.cause] >= MAX_REFUSALS
     notes.leave("fatal" if insists else "hint", error.cause, error.remedy)
+    _cpu_at_refusal = _cpu_seconds()
     if _refusals[error.cause] > MAX_REFUSALS and _always_unattended:
         os._exit(1)
     raise SystemExit(str(error)) if insists else error
+
+
+def _cpu_seconds() -> float:
+    return sum(os.times()[:4])
 
 
 def _answer_is_supplied() -> bool:
@@ -99,6 +114,12 @@ def _patch_kernel(module: Any) -> None:
 
     wrap(module, "Kernel.raw_input", ask)
     wrap(module, "Kernel.getpass", ask)
+
+
+def _run_without_input(original: Callable[[str], Any], line: str) -> Any:
+    """A `!` line gets a terminal that nobody types at, so `unzip` or `apt-get` would wait for ever."""
+    is_posix_shell = os.name == "posix" and not os.environ.get("SHELL", "").endswith(("fish", "csh", "nu"))
+    return original("exec </dev/null; " + line if is_posix_shell and nobody_is_watching() else line)
 
 
 def _patch_hub_login(module: Any) -> None:

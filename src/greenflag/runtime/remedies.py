@@ -4,7 +4,7 @@ import os
 import re
 from typing import Optional
 
-from .prompts import HUB_REMEDY
+from .prompts import DEBUGGER_REMEDY, HUB_REMEDY
 from .spec import Spec
 
 LESS_MEMORY = "lower the batch size, the sequence length or the number of workers, or use a bigger machine"
@@ -32,6 +32,7 @@ _KNOWN = (
         r"^KeyError: '(_data|_indexes)'",
         "another release of datasets saved this: send it as a channel, with --data",
     ),
+    (r"^BdbQuit", DEBUGGER_REMEDY),
     (r"did not return a loss", "give the dataset a column called `labels`"),
     (r"Target -?\d+ is out of bounds|device-side assert", "labels must run from 0 to num_labels - 1"),
     (
