@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 import greenflag
+from greenflag.runs.summary import seconds_taken
 from support import FIXTURES, cli
 from support.jobs import command, eventually, finish, is_running, start, write
 
@@ -174,3 +175,34 @@ def test_a_record_that_cannot_be_read_says_why(text, message):
     write("out/run.json", text)
     with pytest.raises(greenflag.RunNotFound, match=message):
         greenflag.open_run("out")
+
+
+@pytest.mark.parametrize(
+    "field", ["name", "status", "created_at", "ended_at", "job", "data", "host", "packages"]
+)
+def test_a_record_with_a_wrong_field_is_damaged(field):
+    record = json.loads((FIXTURES / "runs" / "format-1" / "run.json").read_text())
+    write("out/run.json", json.dumps({**record, field: "soon" if field.endswith("_at") else None}))
+    with pytest.raises(greenflag.RunNotFound, match="damaged"):
+        greenflag.open_run("out")
+
+
+def test_resuming_needs_the_code_and_the_settings_but_not_the_log():
+    run = finish("1 / 0")
+    (run.folder / "log.txt").unlink()
+    assert list(run.logs()) == []
+    assert "ZeroDivisionError" in run.resume().wait().failure
+    (run.folder / "code" / "train.py").unlink()
+    with pytest.raises(greenflag.GreenflagError, match=r"train\.py is missing"):
+        run.resume()
+    write(run.folder / ".launch" / "job.json", "{")
+    with pytest.raises(greenflag.GreenflagError, match="damaged"):
+        run.resume()
+
+
+def test_the_wait_before_a_resume_is_not_part_of_a_runs_time():
+    run = finish("1 / 0")
+    times = {"created_at": "2020-01-01T00:00:00.000Z", "ended_at": "2020-01-01T01:00:00.000Z"}
+    write(run.folder / "run.json", json.dumps({**run.record, **times}))
+    for _ in range(2):
+        assert 3600 < seconds_taken(run.resume().wait().record) < 3900

@@ -42,9 +42,7 @@ def start(plan: Plan, python: Python | None = None, rehearsal: dict[str, Any] | 
 def resume(folder: Path, fields: dict[str, Any]) -> None:
     """Start an ended run again in its own folder, on the code and the data that it had."""
     private = folder / PRIVATE_FOLDER
-    if not (private / SPEC_FILE).exists():
-        raise GreenflagError(f"{folder} lacks its {PRIVATE_FOLDER} folder.", help="launch the job again")
-    spec = read_spec(str(private / SPEC_FILE))
+    spec = _kept_spec(folder)
     channels = {
         name: _same_data(name, path.replace(spec.folder, str(folder), 1), fields["data"][name])
         for name, path in spec.channels.items()
@@ -56,6 +54,17 @@ def resume(folder: Path, fields: dict[str, Any]) -> None:
             log.writelines(f"greenflag: {line}\n" for line in resume_notices(folder, fields))
         record.reopen(folder, _machine(python))
         _submit(spec._replace(folder=str(folder), channels=channels), fields["job"]["env"], python, lock)
+
+
+def _kept_spec(folder: Path) -> Spec:
+    path = folder / PRIVATE_FOLDER / SPEC_FILE
+    try:
+        spec = read_spec(str(path))
+    except (OSError, ValueError, TypeError, KeyError):
+        raise GreenflagError(f"{path} is missing or damaged.", help="launch the job again") from None
+    if not (folder / "code" / spec.script).is_file():
+        raise GreenflagError(f"{folder / 'code' / spec.script} is missing.", help="launch the job again")
+    return spec
 
 
 def _same_data(name: str, path: str, provenance: dict[str, Any]) -> str:

@@ -11,13 +11,45 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+import msgspec
+
 from greenflag.errors import InvalidJob, RunNotFound
+from greenflag.runs.summary import seconds_taken
 from greenflag.runtime.launcher import now
 from greenflag.runtime.spec import PRIVATE_FOLDER, read_json, write_json
 
 FORMAT_VERSION = 1
 ENDED = ("succeeded", "failed", "stopped")
 HOME = Path(".greenflag", "runs")
+
+
+class _Job(msgspec.Struct):
+    script: str
+    on: str
+    argv: list[str]
+    args: dict[str, Any]
+    env: dict[str, str]
+    secrets: list[str]
+    requirements: str | None
+
+
+class _Channel(msgspec.Struct):
+    source: str
+    kind: str
+
+
+class _Record(msgspec.Struct):
+    """What the readers of a `run.json` rely on."""
+
+    name: str
+    status: str
+    failure: str | None
+    created_at: str
+    host: str
+    job: _Job
+    data: dict[str, _Channel]
+    packages: dict[str, Any]
+    ended_at: str = ""
 
 
 def new_name(script: Path) -> str:
@@ -66,7 +98,9 @@ def write_first(folder: Path, fields: dict[str, Any]) -> None:
 def reopen(folder: Path, changes: dict[str, Any]) -> None:
     """Make an ended run a queued one again."""
     fields = read_record(folder)
-    for name in ("ended_at", "exit_code", "fault", "pid", "detail"):
+    if "ended_at" in fields:
+        changes = {**changes, "earlier_seconds": seconds_taken(fields)}
+    for name in ("earlier_seconds", "ended_at", "exit_code", "fault", "pid", "detail"):
         fields.pop(name, None)
     fields.update(changes, status="queued", failure=None, resumed_at=[*fields.get("resumed_at", ()), now()])
     write_json(str(folder / "run.json"), fields)
@@ -94,11 +128,12 @@ def read_record(folder: Path) -> dict[str, Any]:
     try:
         record = dict(read_json(str(path)))
         is_newer = record["format_version"] > FORMAT_VERSION
-        if not is_newer and not {"name", "status", "created_at", "job"} <= record.keys():
-            raise KeyError
+        if not is_newer:
+            msgspec.convert(record, _Record)
+            seconds_taken(record)
     except OSError as error:
         raise RunNotFound(f"Cannot read {path}: {error.strerror}.") from None
-    except (ValueError, TypeError, KeyError, RecursionError):
+    except (msgspec.ValidationError, ValueError, TypeError, KeyError, RecursionError):
         raise RunNotFound(
             f"{path} is damaged.", help="the run's log and model are still in its folder"
         ) from None

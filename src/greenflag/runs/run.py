@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import codecs
 import contextlib
+import io
 import json
 import os
 import socket
@@ -197,7 +198,8 @@ class Run:
         decoder = codecs.getincrementaldecoder("utf-8")("replace")
         pending = ""
         self._catch_up()
-        with (self.folder / "log.txt").open("rb") as log:
+        path = self.folder / "log.txt"
+        with path.open("rb") if path.exists() else io.BytesIO() as log:
             while True:
                 is_last = not follow or self.status in ENDED
                 while chunk := log.read(1 << 20):

@@ -37,8 +37,16 @@ def started(record: Record) -> str:
 def duration(record: Record) -> str:
     if "ended_at" not in record and record["status"] == "failed":
         return "an unknown time"
+    return meter.duration(seconds_taken(record))
+
+
+def seconds_taken(record: Record) -> float:
+    """Since the launch, less the waits between an attempt's recorded end and the next one's start."""
+    start, earlier = moment(record["created_at"]), 0.0
+    if "earlier_seconds" in record:
+        start, earlier = moment(max(record["resumed_at"])), float(record["earlier_seconds"])
     end = moment(record["ended_at"]) if "ended_at" in record else datetime.now(timezone.utc)
-    return meter.duration((end - moment(record["created_at"])).total_seconds())
+    return earlier + (end - start).total_seconds()
 
 
 def moment(text: str) -> datetime:

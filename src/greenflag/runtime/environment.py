@@ -38,8 +38,13 @@ def make_folders(spec: Spec) -> None:
     write_json(spec.private("input/config/inputdataconfig.json"), _channel_settings(spec))
     write_json(spec.private("input/config/resourceconfig.json"), _RESOURCES)
     for name, path in spec.channels.items():
+        link = spec.private("input/data", name)
         try:
-            os.symlink(path, spec.private("input/data", name))
+            if os.path.islink(link) and not os.path.exists(
+                link
+            ):  # The data has moved since the last attempt.
+                os.remove(link)
+            os.symlink(path, link)
         except OSError:
             continue  # It is there already, or this file system has no links; SM_CHANNEL_<NAME> needs none.
 
