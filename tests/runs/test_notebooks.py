@@ -36,6 +36,21 @@ def test_a_notebook_trains_in_a_real_kernel(monkeypatch):
     assert path.read_bytes() == original
 
 
+def test_output_is_logged_once_and_a_secret_printed_in_pieces_is_masked(monkeypatch):
+    monkeypatch.setenv("TOKEN", "private-value")
+    monkeypatch.delenv("PYTEST_CURRENT_TEST")  # ipykernel captures less under pytest.
+    cell = """
+import os
+os.system("echo from a child")
+for letter in os.environ["TOKEN"] + "\\n":
+    print(letter, end="", flush=True)
+"""
+    run = finish(write_notebook("job/train.ipynb", cell), secrets=["TOKEN"])
+    assert sorted(run.logs()) == ["***", "from a child"]
+    executed = json.loads((run.folder / "output" / "train.ipynb").read_text())
+    assert [each["text"] for each in executed["cells"][1]["outputs"]] == ["***\n"]
+
+
 def test_a_kernel_is_not_interrupted_and_has_time_for_its_exit_handlers():
     cell = """
 import atexit, os, pathlib, signal, time

@@ -13,6 +13,7 @@ import re
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import groupby
 from pathlib import Path
 from typing import Any
 
@@ -33,9 +34,9 @@ class ThisPython(AsyncKernelManager):  # type: ignore[misc]
     @property
     def kernel_spec(self) -> Any:
         command = [sys.executable, "-m", "ipykernel_launcher", "-f", "{connection_file}"]
-        return KernelSpec(
-            argv=[*command, "--HistoryManager.enabled=False", "--log-level=ERROR"], language="python"
-        )
+        # What a child process prints reaches the log directly, and would be there twice if captured too.
+        options = ["--HistoryManager.enabled=False", "--IPKernelApp.capture_fd_output=False"]
+        return KernelSpec(argv=[*command, *options, "--log-level=ERROR"], language="python")
 
 
 class Client(NotebookClient):  # type: ignore[misc]
@@ -94,9 +95,21 @@ def execute(client: Client, argv: list[str]) -> tuple[int, int]:
         return process.pid, 0
 
 
+def joined(outputs: list[Any]) -> list[Any]:
+    """A secret that was printed in pieces can be masked only once they are one text."""
+    kept: list[Any] = []
+    for name, group in groupby(outputs, key=lambda each: each.get("name")):
+        pieces = list(group)
+        kept += [{**pieces[0], "text": "".join(each["text"] for each in pieces)}] if name else pieces
+    return kept
+
+
 def save(notebook: Any, name: str) -> None:
     runtime: Any = __import__("_greenflag_runtime.masking")
     spec, _ = runtime.process.job
+    for cell in notebook.cells:
+        if cell.cell_type == "code":
+            cell.outputs = joined(cell.outputs)
     masked = runtime.masking.Masker(spec.secrets).data(notebook)
     Path(spec.path("output", name)).write_text(json.dumps(masked, indent=1), encoding="utf-8")
 

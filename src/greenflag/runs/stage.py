@@ -9,6 +9,7 @@ import shutil
 import subprocess
 import sys
 import tempfile
+import textwrap
 from collections.abc import Iterator, Sequence
 from datetime import date, timedelta
 from importlib import metadata
@@ -246,5 +247,6 @@ def _uv(*words: str | Path, text: str = "") -> str:
         [find_uv_bin(), *words], input=text, capture_output=True, text=True, cwd=cache_dir("stages")
     )
     if result.returncode:
-        raise CannotBuild(" ".join(re.sub(r"[^ -~]", " ", result.stderr).split())[-400:])
+        said = " ".join(re.sub(r"[^ -~]", " ", result.stderr).split())
+        raise CannotBuild(textwrap.shorten(said.partition("error: ")[2] or said, 400))
     return result.stdout
