@@ -40,10 +40,8 @@ def make_folders(spec: Spec) -> None:
     for name, path in spec.channels.items():
         link = spec.private("input/data", name)
         try:
-            if os.path.islink(link) and not os.path.exists(
-                link
-            ):  # The data has moved since the last attempt.
-                os.remove(link)
+            if os.path.islink(link) and not os.path.exists(link):
+                os.remove(link)  # The data has moved since the last attempt.
             os.symlink(path, link)
         except OSError:
             continue  # It is there already, or this file system has no links; SM_CHANNEL_<NAME> needs none.
