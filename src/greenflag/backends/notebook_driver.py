@@ -67,17 +67,21 @@ def as_python(notebook: Any) -> str:
 
 
 @contextmanager
-def ending_calmly(manager: Any) -> Iterator[None]:
-    """nbclient would interrupt the kernel and kill it within seconds, amid its exit handlers."""
+def ending_calmly(client: Client) -> Iterator[None]:
+    """Have the kernel leave as `exit()` makes it, and wait for its exit handlers.
+
+    nbclient would interrupt it and kill it within seconds. And on a request to shut down, two of its threads
+    race, which can hang or crash it.
+    """
     yield
-    if run_sync(manager.is_alive)():
-        run_sync(manager.request_shutdown)()
-        run_sync(manager.finish_shutdown)(waittime=2 * SECONDS_TO_EXIT)
+    if run_sync(client.km.is_alive)():
+        client.kc.execute("__import__('IPython').get_ipython().exit_now = True", silent=True)
+        run_sync(client.km.finish_shutdown)(waittime=2 * SECONDS_TO_EXIT)
 
 
 def execute(client: Client, argv: list[str]) -> tuple[int, int]:
     """The kernel's process id, and the status that a script would have ended with."""
-    with client.setup_kernel(), ending_calmly(client.km):
+    with client.setup_kernel(), ending_calmly(client):
         process = client.km.provisioner.process
         client.call_runtime("begin", argv)
         try:
