@@ -19,7 +19,7 @@ class WrongRegion(StorageError):
 
 
 class Dropped(Unreachable):
-    """The server cut the connection, which obstore does not retry. MinIO does so after each refused put."""
+    """The server cut the connection, which obstore does not retry."""
 
 
 def explain(error: Exception, verb: str, url: str, access: Access) -> StorageError:
